@@ -266,6 +266,11 @@ impl Pool {
         }
     }
 
+    /// The free blocks that can be taken without evicting any.
+    pub fn blank_blocks(&self) -> u32 {
+        self.blank.unwrap_or(0)
+    }
+
     /// Evicts whole runs until `count` blocks are blank.
     #[inline]
     fn evict_until(&mut self, count: u32) {

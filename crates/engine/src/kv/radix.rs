@@ -72,6 +72,16 @@ impl KvCache {
         fits
     }
 
+    /// [`KvCache::take_for`] for many steps that are sure to have room. Each step that finds too few
+    /// blank blocks evicts for itself alone.
+    pub fn take_for_steps(&mut self, requests: u32, mut steps: u32) {
+        while steps > 0 {
+            let together = (self.pool.blank_blocks() / requests).clamp(1, steps);
+            self.take_for(together * requests);
+            steps -= together;
+        }
+    }
+
     pub fn hand_over(&mut self, blocks: &mut Blocks, count: u32) {
         blocks.length += count;
         self.unassigned -= count;

@@ -39,7 +39,7 @@ impl Scheduler<'_> {
     pub fn coast_ahead(&mut self, steps: u32, last_output: Nanos, output: &mut Output) {
         let (riders, end) = (self.coast.riders(), self.coast.launched + u64::from(steps));
         if self.kv.counts_tokens() {
-            self.kv.take_for(steps * riders);
+            self.kv.take_for_steps(riders, steps);
         } else {
             while self.coast.next_due < end {
                 // The order in which windows release blocks is the order of their eviction.
