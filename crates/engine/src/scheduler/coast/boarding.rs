@@ -36,26 +36,36 @@ impl Scheduler<'_> {
             if !is_steady(sequence) {
                 break;
             }
-            let (computed, mut steps) = (sequence.computed, remaining(sequence));
-            if let Some(growing) = local.and_then(|span| span.grows_for(computed)) {
-                self.coast.growing_locally += 1;
-                steps = steps.min(growing);
-            }
+            let (computed, remaining) = (sequence.computed, remaining(sequence));
+            let growing = local.and_then(|span| span.grows_for(computed));
+            let steps = remaining.min(growing.unwrap_or(u32::MAX));
+            // Planning ahead gives one more step to a request that ends before its `max_tokens`.
+            let ends_as_planned = lag == 0 || sequence.final_output == sequence.request.max_tokens;
             let due = self.kv.next_change(&sequence.blocks, window_lag).saturating_sub(computed);
             let [end, due] = [steps, due].map(|it| launched + u64::from(it));
-            let rider = Rider { slot, boarded: launched, computed, end, due };
+            let rider = Rider {
+                slot,
+                boarded: launched,
+                computed,
+                end,
+                due,
+                grows_locally: growing.is_some(),
+                is_done_at_end: steps == remaining && ends_as_planned,
+            };
             sequence.rides = true;
             self.coast.count(rider, local);
             self.coast.riders.push(rider);
         }
     }
 
-    /// Has those alight whose ride ends before `step`. With windows, some may ride on, and they
-    /// would board out of order, so all alight.
+    /// Has those alight whose ride ends before `step`. With windows, one that goes on would board
+    /// or release its blocks out of order, so then all alight.
     #[inline]
     pub(super) fn alight_if_ending(&mut self, step: u64) {
         if self.coast.riders() > 0 && self.coast.next_end <= step {
-            self.alight(if self.kv.keeps_and_reads_all() { step } else { u64::MAX });
+            let mut ending = self.coast.riders.iter().filter(|rider| rider.end <= step);
+            let keeps_order = self.kv.keeps_and_reads_all() || ending.all(|it| it.is_done_at_end);
+            self.alight(if keeps_order { step } else { u64::MAX });
         }
     }
 
@@ -69,7 +79,7 @@ impl Scheduler<'_> {
             }
             rider.end > step
         });
-        self.coast.recount(riders);
+        self.coast.recount(riders, self.config.local_span());
     }
 
     /// Leaves a rider as plain stepping would have, with its entries in the steps in flight. Riders

@@ -42,6 +42,10 @@ struct Rider {
     end: u64,
     /// The step in which its blocks next change.
     due: u64,
+    /// Whether its windowed context still grows.
+    grows_locally: bool,
+    /// Whether it is in no step from `end` on.
+    is_done_at_end: bool,
 }
 
 /// What is left to do for a step once the riders are seen to.
@@ -81,18 +85,21 @@ impl Coast {
             (self.next_end, self.next_due) = (u64::MAX, u64::MAX);
         }
         self.decode.add(rider.position(self.launched), 1, local);
+        self.growing_locally += u32::from(rider.grows_locally);
         self.next_end = self.next_end.min(rider.end);
         self.next_due = self.next_due.min(rider.due);
     }
 
-    /// Starts the sums afresh from `riders`, none of which has a window.
-    fn recount(&mut self, riders: Vec<Rider>) {
+    /// Starts the sums afresh from `riders`.
+    fn recount(&mut self, riders: Vec<Rider>, local: Option<Span>) {
         let (mut decode, mut next_end, mut next_due) = (Phase::default(), u64::MAX, u64::MAX);
+        let mut growing_locally = 0;
         for rider in &riders {
-            decode.add(rider.position(self.launched), 1, None);
+            decode.add(rider.position(self.launched), 1, local);
+            growing_locally += u32::from(rider.grows_locally);
             (next_end, next_due) = (next_end.min(rider.end), next_due.min(rider.due));
         }
-        (self.riders, self.decode, self.growing_locally) = (riders, decode, 0);
+        (self.riders, self.decode, self.growing_locally) = (riders, decode, growing_locally);
         (self.next_end, self.next_due) = (next_end, next_due);
     }
 }
@@ -186,7 +193,6 @@ impl Scheduler<'_> {
         let most_blocks = || config.max_num_batched_tokens / config.kv.block_size + 1;
         matches!(config.rules, Rules::Vllm(_))
             && config.pipeline_stages == 1
-            && self.kv.keeps_and_reads_all()
             && self.kv.has_room_to_grow(self.running.len() as u32 + most_blocks())
     }
 
