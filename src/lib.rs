@@ -117,11 +117,13 @@ pub use servesim_engine::{
     SchedulingPolicy, Step, StepCost, StepTime, StepTotals,
 };
 pub use servesim_sim::{
-    Distribution, Latencies, LoadCache, Options, Scenario, Simulation, Summary, TimeSeries,
+    Distribution, Latencies, LoadCache, Options, Scenario, Simulation, Stability, Summary, Support,
+    TimeSeries,
 };
 pub use servesim_study::{
-    Candidate, Disaggregation, Executor, Goal, Job, JobResult, Plan, PlanOptions, Reading, Space,
-    Sweep, SweepOptions, SweepPoint, Target, Threads, plan, sweep,
+    Candidate, Comparison, Disaggregation, Executor, Fits, FitsOptions, Goal, Job, JobResult, Plan,
+    PlanOptions, Reading, Space, Sweep, SweepOptions, SweepPoint, Target, Threads, compare, fits,
+    plan, sweep,
 };
 
 /// The groups of fields in [`Options`], and the choices among them.
@@ -134,12 +136,14 @@ pub mod options {
     };
 }
 
-/// The parts of a [`Summary`], a [`TimeSeries`] and a [`Plan`].
+/// The parts of a [`Summary`], a [`TimeSeries`], a [`Plan`], [`Fits`] and a [`Comparison`].
 pub mod results {
     pub use servesim_sim::{
         Bottleneck, ClassSummary, Conversations, DeploymentSummary, FleetSummary, Intervals,
         Makespan, MissingPoint, PoolSeries, PoolSummary, Role, SeriesPoint, TierName, TierSummary,
         TtftSplit,
     };
-    pub use servesim_study::{Flaw, FrontPoint, PlannedPool, Standing};
+    pub use servesim_study::{
+        Change, Changes, ComparedRun, Fit, Flaw, FrontPoint, Misfit, PlannedPool, RunKind, Standing,
+    };
 }

@@ -6,7 +6,7 @@ Each function is a command, and its keywords are that command's flags:
 """
 
 from . import _native, comm, trace, tuned
-from ._commands import calibrate, gpus, models, plan, simulate, step, sweep, validate
+from ._commands import calibrate, compare, fits, gpus, models, plan, simulate, step, sweep, validate
 from ._errors import ServesimError, ServesimWarning, UsageError
 from ._plugins import Batch, Replica, Request
 from ._result import Result
@@ -25,6 +25,8 @@ __all__ = [
     "__version__",
     "calibrate",
     "comm",
+    "compare",
+    "fits",
     "gpus",
     "models",
     "plan",

@@ -65,6 +65,20 @@ def plan(
         return run("plan", [scenario], options, "candidates", connect=connect)
 
 
+def fits(**options: Any) -> Result:
+    """Lists where `model` fits. The main table has a row per layout, fewest GPUs first."""
+    return run("fits", [], options, "layouts")
+
+
+def compare(*runs: StrPath, executor: Executor = "local", **options: Any) -> Result:
+    """Sets scenario files or saved results side by side. The main table has a row per run.
+
+    With `max_regression`, a regression raises a `ServesimError` whose `result` has the figures.
+    """
+    with _executing(executor, options) as connect:
+        return run("compare", runs, options, "runs", connect=connect)
+
+
 def validate(*tables: Any, **options: Any) -> Result:
     """Simulates real benchmark runs, from files or DataFrames, and reports the errors."""
     return run("validate", tables, options, "points")

@@ -2,7 +2,10 @@
 
 mod calibrate;
 mod comm;
+mod compare;
+mod cores;
 mod describe;
+mod fits;
 mod host;
 mod list;
 mod printer;
@@ -47,6 +50,10 @@ enum Command {
     Plan(Box<study::Plan>),
     /// Simulate a grid over any flags
     Sweep(Box<study::Sweep>),
+    /// List the GPUs and layouts that a model fits on, with their KV cache and context
+    Fits(Box<fits::Fits>),
+    /// Set scenarios or results side by side, and fail on a regression
+    Compare(Box<compare::Compare>),
     /// Simulate a table of real benchmark runs, and report the errors
     Validate(Box<validate::Validate>),
     /// Make a profile from benchmark results, traces and logs, for --profile
@@ -100,6 +107,8 @@ impl Command {
             Self::Step(command) => command.run(printer),
             Self::Plan(command) => command.run(printer),
             Self::Sweep(command) => command.run(printer),
+            Self::Fits(command) => command.run(printer),
+            Self::Compare(command) => command.run(printer),
             Self::Validate(command) => command.run(printer),
             Self::Calibrate(command) => command.run(printer),
             Self::Trace(command) => command.run(printer),

@@ -31,6 +31,14 @@ impl Progress {
         self.bar.inc_length(more);
     }
 
+    pub fn describe(&self, what: String) {
+        self.bar.set_message(what);
+    }
+
+    pub fn done(&self) -> u64 {
+        self.bar.position()
+    }
+
     pub fn advance(&self, done: u64) {
         if self.bar.is_hidden() && self.started.elapsed() > PATIENCE {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());

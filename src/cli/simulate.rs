@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use clap::Args;
 use servesim_base::{Result, memory};
-use servesim_files::{check_outputs, write_json};
+use servesim_files::{check_outputs, write_atomic, write_json};
 use servesim_sim::{
-    CurveUsage, Deployment, DeploymentOptions, Options, OutFolder, Recording, Scenario, StepShape,
-    Timeline,
+    BenchDataset, CurveUsage, Deployment, DeploymentOptions, Options, OutFolder, Recording,
+    Scenario, StepShape, Timeline,
 };
 
 use super::printer::Printer;
@@ -27,6 +27,9 @@ pub struct Simulate {
     /// The size at which the timeline stops
     #[arg(long, value_name = "MB", default_value_t = 200, help_heading = "Output")]
     timeline_max_mb: u32,
+    /// Write the requests as a file for `vllm bench serve --dataset-name timed_trace`
+    #[arg(long, value_name = "FILE", help_heading = "Output")]
+    bench_dataset: Option<PathBuf>,
     #[command(flatten)]
     report: ReportFile,
     #[command(flatten)]
@@ -46,7 +49,8 @@ impl Simulate {
         let out = self.out.or_else(|| printer.host.out_folder());
         let scenario_file = self.scenario.as_slice();
         let mut outputs = Vec::from_iter(out.iter().flat_map(|it| OutFolder::files(it)));
-        let singles = [&self.timeline, &self.usage.curve_usage, &self.report.path];
+        let singles =
+            [&self.timeline, &self.bench_dataset, &self.usage.curve_usage, &self.report.path];
         outputs.extend(singles.into_iter().flatten().cloned());
         check_outputs(&outputs, &[scenario_file, &options.files_read()].concat())?;
         let mut out = out.map(|out| OutFolder::create(&out, &scenario)).transpose()?;
@@ -55,6 +59,7 @@ impl Simulate {
         let max_bytes = u64::from(self.timeline_max_mb) * 1_000_000;
         let timeline = self.timeline.map(|it| Timeline::create(&it, &scenario, max_bytes));
         let mut timeline = timeline.transpose()?;
+        let mut dataset = self.bench_dataset.map(|path| (path, BenchDataset::new(&scenario)));
         let mut recording = Recording::new(&scenario);
         let mut router = printer.host.router();
         let mut costs = printer.host.step_cost().zip(printer.host.step_cost());
@@ -73,6 +78,9 @@ impl Simulate {
             if let Some(timeline) = &mut timeline {
                 simulation = simulation.observer(timeline);
             }
+            if let Some((_, requests)) = &mut dataset {
+                simulation = simulation.observer(requests);
+            }
             if self.report.is_wanted() {
                 simulation = simulation.observer(&mut recording);
             }
@@ -81,6 +89,9 @@ impl Simulate {
         drop(progress);
 
         summary.warnings.extend(timeline.map_or(Ok(None), Timeline::finish)?);
+        if let Some((path, requests)) = dataset {
+            write_atomic(path, |out| requests.write(out))?;
+        }
         out.map_or(Ok(()), |out| out.finish(&summary))?;
         let inputs = [scenario_file, &options.input_files()].concat();
         self.report.write(&(&summary, &recording), &inputs, printer)?;

@@ -13,6 +13,8 @@ pub const STEP: &str = "step --model llama-3.1-8b --gpu h100 --decode 2";
 pub const SWEEP: &str = "sweep in/scenario.toml --num-prompts 2 --vary tp=1,3";
 pub const PLAN: &str = "plan in/scenario.toml --workload in/load.csv --slo p99_ttft_ms=900 --tp 1 \
     --pp 1 --replicas 1 --max-num-seqs 2 --max-num-batched-tokens 512";
+pub const FITS: &str = "fits --model qwen3-32b --gpu h100,l40s --max-gpus 1";
+pub const COMPARE: &str = "compare in/few.toml in/few.toml --max-regression 5";
 pub const VALIDATE: &str = "validate in/runs.csv";
 pub const CALIBRATE: &str = "calibrate in/runs.csv";
 pub const SET: &str = "--collective allreduce --size 1K --algorithm default_allreduce_packet";
@@ -21,6 +23,7 @@ pub const SET: &str = "--collective allreduce --size 1K --algorithm default_allr
 pub fn with_inputs() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("in/scenario.toml", SCENARIO);
+    sandbox.write("in/few.toml", format!("{SCENARIO}num_prompts = 2"));
     sandbox.write("in/load.csv", "arrival_s,input_tokens,output_tokens\n0,5,3\n1,7,2\n");
     sandbox.write("in/runs.csv", RUNS);
     sandbox.write("in/slow.log", all_reduce(|_| 1.0));

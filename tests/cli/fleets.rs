@@ -34,6 +34,18 @@ fn routers_that_follow_conversations_hit_every_earlier_turn() {
 }
 
 #[test]
+fn a_router_chooses_among_dp_ranks_as_among_replicas() {
+    let run = "simulate --model qwen3-30b-a3b --gpu h200 --turns 4 --input-len 500 --output-len 2 \
+               --turn-input-len 20 --num-prompts 24 --max-concurrency 5";
+    let hits = |flags: &str| number(&json(&format!("{run} {flags}"))["prefix_cache_hit_rate"]);
+    let replicas = hits("--replicas 4 --router session");
+    for router in ["session", "prefix-aware"] {
+        assert_near(hits(&format!("--dp 4 --ep 4 --router {router}")), replicas, 0.01);
+    }
+    assert!(hits("--dp 4 --ep 4 --router round-robin") < 0.7 * replicas);
+}
+
+#[test]
 fn rejected_and_timed_out_requests_are_counted() {
     // Five of the eight are queued, and each takes 0.1 s on its own.
     let load = "--num-prompts 8 --output-len 10 --max-num-seqs 1 --no-async-scheduling";

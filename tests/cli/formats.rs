@@ -37,6 +37,20 @@ fn assert_kept(old: &Value, new: &Value, path: &str) {
     }
 }
 
+/// Removes the figures that follow from the run's duration.
+fn forget_what_is_timed(value: &mut Value) {
+    const ENDINGS: [&str; 6] =
+        ["duration", "throughput", "goodput", "hours", "busy_share", "occupancy"];
+    match value {
+        Value::Object(table) => {
+            table.retain(|key, _| !ENDINGS.iter().any(|ending| key.ends_with(ending)));
+            table.values_mut().for_each(forget_what_is_timed);
+        }
+        Value::Array(list) => list.iter_mut().for_each(forget_what_is_timed),
+        _ => {}
+    }
+}
+
 /// The milliseconds of a component that `source` measured in a step.
 fn priced(step: &Value, component: &str, source: &str) -> f64 {
     let ledger = step["ledger"].as_array().unwrap().iter();
@@ -54,7 +68,17 @@ fn a_stored_scenario_loads_whole_and_gives_its_stored_results() {
     // Its steps have a linear cost, so a better cost model changes none of its figures.
     let mut stored = fixture("summary.json");
     stored.as_object_mut().unwrap().retain(|key, _| !["load", "warnings"].contains(&key.as_str()));
-    assert_kept(&stored, &sandbox.json("simulate 1/scenario.toml --out out"), "summary");
+    let result = sandbox.json("simulate 1/scenario.toml --out out");
+    // The stored run was timed from zero, and not from its first arrival.
+    let (old, new) = (number(&stored["duration"]), number(&result["duration"]));
+    assert_near(new, old - 0.025, 1e-9);
+    assert_near(
+        number(&result["output_throughput"]) * new,
+        number(&stored["total_output_tokens"]),
+        1e-9,
+    );
+    forget_what_is_timed(&mut stored);
+    assert_kept(&stored, &result, "summary");
     assert_kept(
         &json!(sandbox.rows("1/requests.csv")),
         &json!(sandbox.rows("out/requests.csv")),

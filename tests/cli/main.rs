@@ -3,17 +3,20 @@
 #![allow(clippy::unwrap_used)]
 
 mod accuracy;
+mod backing;
 mod bad_input;
 mod calibrate;
 mod calibrated_accuracy;
 mod comm_bench;
 mod comm_compare;
 mod comm_fit;
+mod compare;
 mod convert;
 mod curves;
 mod describe;
 mod every_command;
 mod examples;
+mod fits;
 mod fleets;
 mod formats;
 mod grids;
@@ -28,6 +31,7 @@ mod operators;
 mod outputs;
 mod parallelism;
 mod plan;
+mod plan_prefixes;
 mod promises;
 mod reader_limits;
 mod recordings;
@@ -41,6 +45,7 @@ mod sglang;
 mod shell;
 mod simulate;
 mod speculation;
+mod stability;
 mod support;
 mod sweeps;
 mod trace_curves;

@@ -19,6 +19,7 @@ fn writers() -> Vec<String> {
     let mut all = vec![
         format!("{SIMULATE} --out out"),
         format!("{SIMULATE} --timeline out/timeline.json"),
+        format!("{SIMULATE} --bench-dataset out/bench.jsonl"),
         format!("{STEP} --curve-usage out/usage.json"),
         format!("{SWEEP} --out out"),
         format!("{PLAN} --out out"),

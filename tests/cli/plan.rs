@@ -109,22 +109,16 @@ fn each_pool_of_a_disaggregated_fleet_gets_its_own_size() {
 }
 
 #[test]
-fn a_pipeline_ranks_after_tp_at_equal_cost_and_is_said_to_be_unvalidated() {
-    let sandbox = Sandbox::new();
-    let question = format!("plan {TEN_A_SECOND} --gpu h100 --request-rate 1 --disaggregation off");
-    let is_doubted = |plan: &Value| {
-        plan["warnings"].as_array().unwrap().iter().any(|it| it["kind"] == "unvalidated")
-    };
-    let plan = sandbox.json(&format!("{question} --tp 1,2 --pp 1,2 --max-gpus 2"));
+fn a_pipeline_ranks_after_tp_at_equal_cost_and_ep_takes_no_row_of_its_own() {
+    let flags = "--model qwen3-30b-a3b --gpu h200 --request-rate 1 --tp 1,2 --pp 1,2 --dp 1";
+    let plan = queue(&Sandbox::new(), &format!("{flags} --max-gpus 2"));
     let layouts = plan["candidates"].as_array().unwrap().iter().map(|it| &it["pools"][0]);
     let layouts = Vec::from_iter(layouts.map(|it| [&it["tp"], &it["pp"]]));
     assert_eq!(layouts, [[1, 1], [2, 1], [1, 2]]);
-    assert!(!is_doubted(&plan));
-    assert!(is_doubted(&sandbox.json(&format!("{question} --pp 2 --max-gpus 2"))));
 }
 
 #[test]
-fn the_bench_command_sends_ranges_of_lengths_and_every_turn() {
+fn the_bench_command_sends_ranges_of_lengths() {
     let sandbox = Sandbox::new();
     let bench = |load: &str| {
         let plan = queue(&sandbox, &format!("--gpu h100 --max-gpus 2 --request-rate 1 {load}"));
@@ -134,9 +128,49 @@ fn the_bench_command_sends_ranges_of_lengths_and_every_turn() {
     assert!(both.contains("-input-len 20 ") && both.contains("-range-ratio 0.25 "), "{both}");
     let one = bench("--input-len 10..30");
     assert!(one.contains(r#"-range-ratio '{"input":0.5,"output":0}'"#), "{one}");
-    let turns = bench("--turns 2 --burstiness inf --output-len 2 --slo p99_ttft_ms=99");
-    let rate = turns.split("--request-rate ").nth(1).unwrap().split(' ').next().unwrap();
-    assert_near(rate.parse().unwrap(), 2.0, 0.01);
+}
+
+#[test]
+fn requests_that_pile_up_in_the_batch_before_any_waits_are_overload() {
+    // Each token adds 0.1 ms to a step, so a request of 50 takes 5 ms: 200 a second at most.
+    let flags = "--linear-cost 1000,100 --max-num-seqs 1024 --input-len 1 --output-len 50 \
+                 --gpu h100 --request-rate 215 --slo p99_ttft_ms=500";
+    assert_eq!(queue(&Sandbox::new(), flags)["candidates"][0]["gpus"], 2);
+}
+
+#[test]
+fn a_short_trace_is_a_rate_to_sustain_unless_it_has_a_deadline() {
+    let sandbox = Sandbox::new();
+    // Twelve requests at 25 a second, which one server would work off in 1.2 s.
+    let rows = (0..12).map(|id| format!("{},16,10\n", f64::from(id) / 25.0));
+    let header = "arrival_s,input_tokens,output_tokens\n";
+    sandbox.write("burst.csv", header.to_owned() + &String::from_iter(rows));
+    let servers = TEN_A_SECOND.split(" --input-len").next().unwrap();
+    let question = format!("plan {servers} --gpu h100 --disaggregation off --workload burst.csv");
+    let gpus = |more| sandbox.json(&format!("{question} {more}"))["candidates"][0]["gpus"].clone();
+    assert_eq!([gpus("--slo p99_ttft_ms=5000"), gpus("--deadline 2")], [3, 1]);
+}
+
+#[test]
+fn a_deadline_gets_the_fewest_gpus_that_meet_it_and_their_cost() {
+    // 300 requests are 30 s of work, so four servers take 7.5 s and three take 10.
+    let plan = queue(&Sandbox::new(), "--num-prompts 300 --deadline 9 --price h100=3.6");
+    let winner = &plan["candidates"][0];
+    assert_eq!(winner["gpus"], 4);
+    assert_near(number(&winner["duration"]), 7.5, 0.01);
+    assert_near(number(&winner["cost"]), 30.0 * 3.6 / 3600.0, 0.01);
+}
+
+#[test]
+fn each_type_of_gpu_has_its_best_or_its_nearest_miss() {
+    let flags = "--gpu h100,h200,b200 --gpu-limit h100=8,h200=8,b200=1 --request-rate 15 --top 1";
+    let plan = queue(&Sandbox::new(), flags);
+    let best =
+        |gpu: &str| ["gpus", "meets_slo"].map(|key| plan["best_by_gpu"][gpu][key].to_string());
+    assert_eq!(
+        [best("h100"), best("h200"), best("b200")],
+        [["2", "true"], ["2", "true"], ["1", "false"]]
+    );
 }
 
 #[test]
@@ -162,6 +196,7 @@ fn a_question_that_cannot_be_answered_says_what_to_change() {
         ("--model qwen3-8b --gpu h100,h200 --price h100=2", "--price h200="),
         ("--model qwen3-8b --gpu h100 --goal cheapest", "--request-rate"),
         ("--model qwen3-8b --gpu h100 --max-concurrency 8", "--slo"),
+        ("--model qwen3-8b --gpu h100 --deadline 60", "--num-prompts"),
         ("--model qwen3-8b --gpu h100 --slo attainment=0.9", "--goodput"),
         ("--model qwen3-8b --gpu h100 --max-gpus 1 --workload nowhere.csv", "nowhere.csv"),
     ] {

@@ -6,7 +6,9 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use servesim::Options;
 
-use crate::every_command::{CALIBRATE, PLAN, SET, SIMULATE, STEP, SWEEP, VALIDATE, with_inputs};
+use crate::every_command::{
+    CALIBRATE, COMPARE, FITS, PLAN, SET, SIMULATE, STEP, SWEEP, VALIDATE, with_inputs,
+};
 use crate::support::Sandbox;
 
 const LIST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/promised.txt");
@@ -75,6 +77,8 @@ fn offered() -> BTreeSet<String> {
         STEP,
         PLAN,
         SWEEP,
+        FITS,
+        COMPARE,
         VALIDATE,
         CALIBRATE,
         "trace steps in/traces",

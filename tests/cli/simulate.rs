@@ -165,7 +165,7 @@ fn watching_every_step_changes_no_figure() {
     let sandbox = Sandbox::new();
     for engine in ["vllm", "sglang", "trtllm"] {
         let run = format!(
-            "simulate --model gpt-oss-20b --gpu h100 --engine {engine} --request-rate 9 \
+            "simulate --model gpt-oss-20b --gpu h100 --engine {engine} --max-concurrency 4 \
              --num-prompts 30 --input-len 20..900 --output-len 1..300"
         );
         assert_eq!(sandbox.json(&run), sandbox.json(&format!("{run} --timeline steps.json")));

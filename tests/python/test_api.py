@@ -246,3 +246,19 @@ def test_nothing_needs_ray_or_pandas_until_it_is_used(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(servesim.ServesimError, match="pip install ray"):
         servesim.plan(**LLAMA, executor="ray")
+
+
+def test_layouts_that_fit_are_a_table():
+    layouts = servesim.fits(model="llama-3.3-70b", gpu=["h100"], max_model_len=4096).to_pandas()
+    assert (layouts["gpus"][0], layouts["tp"][0]) == (2, 2)
+
+
+def test_a_regression_raises_with_the_comparison():
+    for name, step_us in [("old.json", 10_000), ("new.json", 20_000)]:
+        server = {"linear_cost": [step_us, 0], "num_gpu_blocks_override": 500}
+        Path(name).write_text(json.dumps({**server, "num_prompts": 2, "output_len": 3}))
+    runs = servesim.compare("old.json", "new.json").to_pandas()
+    assert list(runs["mean_tpot_ms"]) == [10, 20]
+    with pytest.raises(servesim.ServesimError, match="mean_tpot_ms") as failure:
+        servesim.compare("old.json", "new.json", max_regression=50)
+    assert failure.value.result.summary["changes"][0]["regressions"]

@@ -37,6 +37,8 @@ REPORTS = {
         "--num-gpu-blocks-override 64 --max-model-len 128 --disaggregation off --price h100=2.5",
         2,
     ),
+    "fits": ("fits --model qwen3-32b --gpu h100,h200,l40s --max-gpus 2", 1),
+    "compare": ("compare scenario.json scenario.json", 1),
     "trace-steps": ("trace steps before", 4),
     "trace-diff": ("trace diff before after", 4),
     "comm-fit": (f"comm fit {shlex.quote(HOSTILE_FILE)} --tuning-log tuning.log", 2),

@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize};
 pub enum WarningKind {
     /// Requests arrive faster than they finish.
     Overloaded,
+    /// Requests met a full queue or timed out.
+    Dropped,
+    /// A run does not show the steady state of its load.
+    Unsettled,
     /// The KV cache ran out, and requests were recomputed.
     Preemptions,
     /// A plan meets a target by less than it can be sure of.

@@ -28,7 +28,7 @@ pub use coverage::MissingPoint;
 pub use curves::{CurvePolicy, CurveUsage};
 pub use exchange::{Dispatch, Traffic};
 pub use host::{Graphs, Host};
-pub use kernels::{HeldOut, held_out_errors};
+pub use kernels::{HeldOut, held_out_errors, timed_on};
 pub use model::CostModel;
 pub use routing::ExpertLoad;
 pub use sources::{Measurements, Sources, Supplied};

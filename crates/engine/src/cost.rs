@@ -49,6 +49,13 @@ impl StepTime {
         self.host
     }
 
+    /// The same step, `factor` times as long.
+    #[must_use]
+    pub fn scaled(self, factor: f64) -> Self {
+        let scaled = |time: Nanos| Nanos::from_micros(time.micros() * factor);
+        Self::pipelined(scaled(self.host), self.stages.into_iter().map(scaled))
+    }
+
     /// The GPU time, over all stages.
     pub fn gpu(&self) -> Nanos {
         self.stages.iter().copied().sum()

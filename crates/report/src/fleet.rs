@@ -1,6 +1,6 @@
 //! The fleet's side of a run: its pools, its cost, and what the first token waits for.
 
-use servesim_sim::{FleetSummary, PoolSummary, Role, Summary, TtftSplit};
+use servesim_sim::{FleetSummary, PoolSummary, Role, RouterName, Summary, TtftSplit};
 
 use crate::text::{count, figure, percent, row};
 
@@ -8,7 +8,7 @@ use crate::text::{count, figure, percent, row};
 pub fn facts(summary: &Summary) -> Vec<Vec<String>> {
     let FleetSummary { pools, gpu_hours, cost, ttft_split, bottleneck, .. } = &summary.fleet;
     let mut rows = Vec::new();
-    if pools[0].peak_replicas > 1 {
+    if pools[0].peak_replicas > 1 || pools[0].router != RouterName::RoundRobin {
         rows.push(row!["Router", pools[0].router.to_string()]);
     }
     if let tiers @ [_, _, ..] = &summary.fleet.kv_tiers[..] {

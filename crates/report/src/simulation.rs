@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use servesim_base::LedgerEntry;
 use servesim_model::{Formats, Layout};
 use servesim_sim::{
-    DeploymentSummary, Distribution, MissingPoint, Role, StepKind, StepSummary, Summary,
+    DeploymentSummary, Distribution, MissingPoint, Role, Stability, StepKind, StepSummary, Summary,
+    Support,
 };
 
 use crate::text::{bar, count, figure, percent, row, table};
@@ -38,7 +39,32 @@ pub fn facts(summary: &Summary) -> Vec<Vec<String>> {
     facts.extend(throughput(summary));
     facts.extend(traffic::facts(summary));
     facts.extend(fleet::facts(summary));
+    let support = format!("{}: {}", summary.support, backing(summary.support, &summary.unchecked));
+    facts.extend([row!["Stability", stability(summary)], row!["Support", support]]);
     facts
+}
+
+fn stability(summary: &Summary) -> String {
+    let how = match (summary.stability, summary.sustained_share) {
+        (Stability::Steady, _) => "it keeps up for as long as this load lasts".to_owned(),
+        (_, Some(share)) => {
+            format!("it sustains about {} of this load", whole_percent(share.min(0.99)))
+        }
+        (Stability::Overloaded, None) => "it gets more at once than it can run".to_owned(),
+        _ if summary.makespan.is_some() => "a batch has no rate to keep up with".to_owned(),
+        _ => "this run cannot tell whether it keeps up".to_owned(),
+    };
+    format!("{}: {how}", summary.stability)
+}
+
+/// What a level of support means, given what no real run had.
+pub fn backing(support: Support, unchecked: &[String]) -> String {
+    match support {
+        Support::Checked => "real runs of such a deployment back these times".to_owned(),
+        Support::Near => "real runs had each part of this deployment, but not together".to_owned(),
+        Support::Unchecked if unchecked.is_empty() => "the step cost was replaced".to_owned(),
+        Support::Unchecked => format!("no real run had {}", unchecked.join(" or ")),
+    }
 }
 
 pub fn latencies(summary: &Summary) -> [Vec<String>; 5] {

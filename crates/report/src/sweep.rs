@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
+use servesim_base::WarningKind;
 use servesim_study::{Sweep, SweepPoint};
 
 use crate::plot::{Axis, Scale, Series, plot};
@@ -33,14 +34,19 @@ pub fn rows(sweep: &Sweep) -> (String, Vec<Vec<String>>) {
     let is_known = |key: &str| sweep.points.iter().any(|it| it.figures.contains_key(key));
     let columns = Vec::from_iter(COLUMNS.into_iter().filter(|(key, _)| is_known(key)));
     let titles = sweep.varied.iter().cloned().chain(columns.iter().map(|it| it.1.to_owned()));
+    let titles = titles.chain(row!["stability", "support"]);
     let rows = sweep.points.iter().map(|point| {
         let figures = columns.iter().map(|(key, _)| number(point, key).map_or("-".into(), figure));
         let own = point.warnings.iter().filter(|it| !sweep.warnings.contains(it));
+        let own = own.filter(|it| it.kind != WarningKind::Overloaded);
         let kinds = BTreeSet::from_iter(own.map(|it| plain(&serde_json::json!(it.kind))));
+        let verdicts =
+            [point.stability.map(|it| it.to_string()), point.support.map(|it| it.to_string())];
+        let figures = figures.chain(verdicts.map(|it| it.unwrap_or_else(|| "-".to_owned())));
         let note = if point.error.is_some() { row!["not run"] } else { Vec::from_iter(kinds) };
         Vec::from_iter(point.values.values().map(plain).chain(figures).chain([note.join(", ")]))
     });
-    let alignment = ">".repeat(sweep.varied.len() + columns.len()) + "<";
+    let alignment = ">".repeat(sweep.varied.len() + columns.len()) + "<<<";
     (alignment, [titles.collect()].into_iter().chain(rows).collect())
 }
 

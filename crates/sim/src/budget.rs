@@ -28,8 +28,7 @@ impl Scenario {
     pub(crate) fn check_size(&self) -> Result<()> {
         let (load, pools) = (&self.load, &self.fleet.pools);
         let clients = load.max_concurrency.map_or(u64::MAX, u64::from);
-        let at_once =
-            if load.last_arrival() == Nanos::ZERO { load.count().min(clients) } else { 0 };
+        let at_once = if load.is_paced() { 0 } else { load.count().min(clients) };
         check_in_flight(at_once)?;
         if self.fewest_steps() > MAX_STEPS {
             return Err(Error::new(format!("the run would take over {MAX_STEPS:e} steps"))

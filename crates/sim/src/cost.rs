@@ -1,13 +1,14 @@
 //! A deployment's own step cost.
 
-use servesim_base::{Nanos, Result};
+use servesim_base::{Component, Evidence, Ledger, Nanos, Result};
 use servesim_cost::{CostModel, CurveUsage, MissingPoint};
-use servesim_engine::{Batch, LinearCost, StepCost, StepTime};
+use servesim_engine::{Batch, LinearCost, StepCost, StepTime, StepTotals};
 
 #[derive(Debug, Clone)]
 pub enum Cost {
     Linear(Staged),
     Model(Box<CostModel>),
+    Slowed(Box<Slowed>),
 }
 
 impl Cost {
@@ -15,6 +16,23 @@ impl Cost {
         match self {
             Self::Linear(linear) => linear,
             Self::Model(model) => model.as_mut(),
+            Self::Slowed(slowed) => slowed.as_mut(),
+        }
+    }
+
+    /// The GPU time of a step in which each rank decodes one token, or zero if that is refused.
+    /// It is entered in the ledger.
+    pub fn least_step(&mut self, ranks: u32) -> Nanos {
+        let mut batch = Batch::default();
+        batch.decode.add(0, 1, None);
+        batch.sampling = 1;
+        self.as_step_cost().price(&vec![batch; ranks as usize]).map_or(Nanos::ZERO, |it| it.gpu())
+    }
+
+    /// Makes every step of a cost model `factor` times as long.
+    pub fn slow_down(&mut self, factor: f64) {
+        if let Some(model) = self.model().filter(|_| factor > 1.0) {
+            *self = Self::Slowed(Box::new(Slowed { model: model.clone(), factor }));
         }
     }
 
@@ -35,6 +53,29 @@ impl Cost {
 
     pub fn model(&self) -> Option<&CostModel> {
         if let Self::Model(model) = self { Some(model) } else { None }
+    }
+}
+
+/// A cost model at the slow end of its interval.
+#[derive(Debug, Clone)]
+pub struct Slowed {
+    model: CostModel,
+    factor: f64,
+}
+
+impl StepCost for Slowed {
+    fn price(&mut self, ranks: &[Batch]) -> Result<StepTime> {
+        Ok(self.model.price(ranks)?.scaled(self.factor))
+    }
+
+    fn ledger(&self, totals: StepTotals) -> Ledger {
+        let mut ledger = Ledger::default();
+        for line in self.model.ledger(StepTotals { host_wait: Nanos::ZERO, ..totals }).entries() {
+            let time = Nanos::from_millis(line.ms * self.factor);
+            ledger.add(line.component, &line.source, line.evidence, time);
+        }
+        ledger.add(Component::Host, "step cost", Evidence::Modelled, totals.host_wait);
+        ledger
     }
 }
 

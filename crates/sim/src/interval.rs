@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use servesim_base::{Component, Evidence, LedgerEntry};
 
-use crate::{Engine, TtftSplit};
+use crate::{Backing, Deployment, Support, TtftSplit};
 
 /// The most by which queueing is taken to magnify an error in step time.
 const MOST_MAGNIFIED: f64 = 10.0;
@@ -86,21 +86,27 @@ impl Width {
     }
 }
 
+static FITTED: LazyLock<PerFigure<Width>> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../data/widths.json")).expect("a test reads it")
+});
+
 impl Intervals {
-    /// Around `figures`. `narrowing` multiplies each width: 1, or less after calibration.
+    /// Around the `figures` of a run whose outputs came from `deployment`, with `backings` for all
+    /// its pools.
     ///
     /// The real runs all had a concurrency cap, which bounds the queue. Without one, an error in
     /// step time is magnified in the wait as in an M/D/1 queue, by 2 + 2 x wait / service.
     pub(crate) fn around(
         figures: PerFigure<f64>,
-        (engine, doubts): (Engine, Doubts),
-        narrowing: PerFigure<f64>,
+        (deployment, backings): (&Deployment, &[Backing]),
+        mut doubts: Doubts,
         is_open_loop: bool,
     ) -> Self {
-        static FITTED: LazyLock<PerFigure<Width>> = LazyLock::new(|| {
-            serde_json::from_str(include_str!("../data/widths.json")).expect("a test reads it")
-        });
-        let engine = engine.to_string();
+        // Kernels timed alone say little of a deployment that was never run whole.
+        if backings.iter().any(|it| it.support == Support::Unchecked) {
+            doubts.unmeasured = 1.0;
+        }
+        let (engine, narrowing) = (deployment.engine.to_string(), deployment.narrowing);
         let tpot = narrowing.tpot * FITTED.tpot.of(&engine, doubts);
         let mut ttft = narrowing.ttft * FITTED.ttft.of(&engine, doubts);
         if is_open_loop {
@@ -108,11 +114,28 @@ impl Intervals {
             ttft = ttft.max(tpot * doubts.queueing * magnified);
         }
         let throughput = narrowing.throughput * FITTED.throughput.of(&engine, doubts);
-        let range = |figure: f64, width: f64| [-width, width].map(|it| figure * libm::exp(it));
+        let range = |figure: f64, width: f64, of: fn(PerFigure<[f64; 2]>) -> [f64; 2]| {
+            let usual = [-width, width].map(libm::exp);
+            let seen = backings.iter().filter_map(Backing::ratios).map(of);
+            seen.fold(usual, |a, b| [a[0].min(b[0]), a[1].max(b[1])]).map(|it| figure * it)
+        };
         Self {
-            mean_ttft_ms: range(figures.ttft, ttft),
-            mean_tpot_ms: range(figures.tpot, tpot),
-            output_throughput: range(figures.throughput, throughput),
+            mean_ttft_ms: range(figures.ttft, ttft, |it| it.ttft),
+            mean_tpot_ms: range(figures.tpot, tpot, |it| it.tpot),
+            output_throughput: range(figures.throughput, throughput, |it| it.throughput),
         }
+    }
+}
+
+impl Deployment {
+    /// How many times longer its steps may well be: the top of the TPOT interval with no queueing,
+    /// if it is unchecked, and otherwise 1.
+    #[doc(hidden)]
+    pub fn caution(&self, is_disaggregated: bool) -> f64 {
+        let is_doubted = |it: &Backing| it.support == Support::Unchecked;
+        let backing = self.cost.model().and(self.backing(is_disaggregated)).filter(is_doubted);
+        let one = PerFigure { ttft: 1.0, tpot: 1.0, throughput: 1.0 };
+        let around = |it| Intervals::around(one, (self, &[it]), Doubts::default(), false);
+        backing.map_or(1.0, |it| around(it).mean_tpot_ms[1])
     }
 }

@@ -3,6 +3,7 @@
 //! What the user wrote is an [`Options`]. It resolves once into a checked [`Scenario`], whose run
 //! gives a [`Summary`].
 
+mod bench_dataset;
 mod budget;
 mod cost;
 mod deployment;
@@ -19,14 +20,18 @@ mod run;
 mod scenario;
 mod series;
 mod serve;
+mod stability;
 mod step;
 mod summary;
+mod support;
 mod timeline;
 
+pub use bench_dataset::BenchDataset;
 pub use deployment::{Deployment, DeploymentSummary, Hardware};
 pub use engine::{Engine, Version};
 pub use fleet::{Bottleneck, FleetSummary, PoolSummary, Role, TierName, TierSummary, TtftSplit};
 pub use interval::{Doubts, Intervals, PerFigure, Width};
+pub use load::{LoadTraits, MeanLengths};
 pub use metrics::{ClassSummary, Conversations, Makespan};
 pub use options::{
     CapacityPolicy, ClassOptions, CostOptions, DeploymentOptions, Goodput, LoadOptions,
@@ -43,6 +48,8 @@ pub use series::{PoolSeries, SeriesPoint, TimeSeries};
 pub use servesim_cost::{Constants, CurveUsage, Knob, MissingPoint};
 pub use servesim_files::FORMAT_VERSION;
 pub use servesim_measure::StepKind;
+pub use stability::Stability;
 pub use step::{StepShape, StepSummary};
 pub use summary::{Distribution, Latencies, Summary};
+pub use support::{Backing, KernelSource, Scored, Support};
 pub use timeline::Timeline;

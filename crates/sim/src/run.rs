@@ -1,5 +1,7 @@
 //! One run of a scenario, with whatever is plugged into it.
 
+use std::collections::BTreeSet;
+
 use servesim_base::{Interrupt, Ledger, Nanos, Result};
 use servesim_cost::CostModel;
 use servesim_engine::{
@@ -86,8 +88,26 @@ impl<'a> Simulation<'a> {
     }
 
     /// Runs until every request has finished, been rejected or timed out.
+    ///
+    /// If that does not show whether the deployment keeps up, longer runs follow, unobserved. Parts
+    /// that were plugged in take no part in those, so with any the stability may stay unsure.
     pub fn run(self) -> Result<Summary> {
+        let is_own = self.costs.iter().all(Option::is_none)
+            && self.router.is_none()
+            && self.policy.is_none();
+        let (scenario, mut summary) = (self.scenario, self.run_unsettled()?);
+        if is_own {
+            scenario.settle(&mut summary)?;
+        }
+        Ok(summary)
+    }
+
+    /// The run alone. [`Scenario::settle`] does the rest.
+    #[doc(hidden)]
+    pub fn run_unsettled(self) -> Result<Summary> {
         let Scenario { options, fleet, load } = self.scenario;
+        let are_replaced = [self.costs[0].is_some(), self.costs[1].is_some()];
+        let is_own_router = self.router.is_none();
         let is_own_model = self.costs.iter().all(Option::is_none)
             && matches!(fleet.decoding().cost, Cost::Model(_));
         let mut lane_costs = self.lane_costs();
@@ -101,8 +121,10 @@ impl<'a> Simulation<'a> {
             .map(|(own, given)| -> &mut dyn Router { given.map_or(&mut **own, |it| it) });
         let mut pools = (fleet.pools.iter().zip(costs).zip(routers))
             .map(|((plan, cost), router)| plan.assemble(self.policy, cost, router));
+        let mut entry = pools.next().expect("a fleet has a pool");
+        entry.routes_to_ranks &= is_own_router;
         let assembled = Fleet {
-            entry: pools.next().expect("a fleet has a pool"),
+            entry,
             decode: pools.next().map(|pool| (pool, fleet.transfer)),
             max_concurrency: load.max_concurrency,
             timeout: load.timeout,
@@ -126,12 +148,18 @@ impl<'a> Simulation<'a> {
         for (cost, pool) in in_use(&mut own_costs, &mut given_costs).iter().zip(&run.pools) {
             ledger.merge(cost.ledger(pool.steps));
         }
-        let summary = audience.metrics.summarise(self.scenario, &run, &ledger);
-        Ok(Summary {
-            measure_next: measure_next(&own_costs, &summary),
-            intervals: is_own_model.then(|| intervals(self.scenario, &summary)),
-            ..summary
-        })
+        let mut summary = audience.metrics.summarise(self.scenario, &run, &ledger);
+        summary.measure_next = measure_next(&own_costs, &summary);
+        if is_own_model {
+            back(self.scenario, &mut summary);
+        }
+        let pools = own_costs.iter_mut().zip(&fleet.pools).zip(are_replaced);
+        let least_steps_ms = pools.map(|((cost, pool), is_replaced)| match is_replaced {
+            true => 0.0,
+            false => cost.least_step(pool.deployment.ranks()).millis(),
+        });
+        self.scenario.judge(&mut summary, &Vec::from_iter(least_steps_ms));
+        Ok(summary)
     }
 }
 
@@ -146,16 +174,21 @@ fn in_use<'a>(
     }))
 }
 
-fn intervals(scenario: &Scenario, summary: &Summary) -> Intervals {
+/// Says what backs the cost model's times, and how far off they may be.
+fn back(scenario: &Scenario, summary: &mut Summary) {
+    let backings = Vec::from_iter(scenario.fleet.pools.iter().filter_map(PoolPlan::backing));
     let figures = PerFigure {
         ttft: summary.latencies.ttft.mean,
         tpot: summary.latencies.tpot.mean,
         throughput: summary.output_throughput,
     };
-    let (deployment, load) = (scenario.fleet.decoding(), &scenario.load);
-    let is_open_loop = load.max_concurrency.is_none() && load.last_arrival() > Nanos::ZERO;
-    let traits = (deployment.engine, summary.doubts);
-    Intervals::around(figures, traits, deployment.narrowing, is_open_loop)
+    let (pools, load) = ((scenario.fleet.decoding(), &backings[..]), &scenario.load);
+    let is_open_loop = load.max_concurrency.is_none() && load.is_paced();
+    summary.intervals = Some(Intervals::around(figures, pools, summary.doubts, is_open_loop));
+    summary.support = backings.iter().map(|it| it.support).max().unwrap_or_default();
+    let unchecked = BTreeSet::from_iter(backings.iter().flat_map(|it| &it.unchecked));
+    summary.unchecked = unchecked.into_iter().cloned().collect();
+    summary.backings = backings;
 }
 
 fn measure_next(costs: &[Cost], summary: &Summary) -> Vec<MissingPoint> {

@@ -10,9 +10,9 @@ use servesim_files::Dialect;
 use servesim_workload::Trace;
 
 use crate::engine::trtllm;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, PoolPlan};
 use crate::load::Load;
-use crate::{LoadOptions, Options, Profile, Simulation, Summary};
+use crate::{LoadOptions, LoadTraits, Options, Profile, Simulation, Summary};
 
 /// A deployment and a load, checked and ready to run any number of times.
 #[derive(Debug, Clone)]
@@ -83,6 +83,24 @@ impl Scenario {
     /// How many requests the client sends.
     pub fn requests(&self) -> u64 {
         self.load.count()
+    }
+
+    /// What its load is like.
+    #[doc(hidden)]
+    pub fn load_traits(&self) -> LoadTraits {
+        self.load.traits()
+    }
+
+    /// The same with the steps of each unchecked pool at the slow end of their interval.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn cautious(mut self) -> Self {
+        let is_disaggregated = self.fleet.pools.len() > 1;
+        for PoolPlan { deployment, .. } in &mut self.fleet.pools {
+            let factor = deployment.caution(is_disaggregated);
+            deployment.cost.slow_down(factor);
+        }
+        self
     }
 
     /// Simulates it.

@@ -17,6 +17,8 @@ const HEADER: &str = "time_s,pool,replicas,paid_replicas,waiting,running,kv_use,
 #[derive(Debug, Clone)]
 pub struct TimeSeries {
     roles: Vec<Role>,
+    /// When the load begins.
+    start: Nanos,
     interval: Nanos,
     /// The state of every pool at the end of each interval.
     samples: Vec<Vec<PoolState>>,
@@ -36,7 +38,7 @@ pub struct PoolSeries {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SeriesPoint {
-    /// Seconds from the start.
+    /// Seconds, on the clock of the arrivals.
     pub time_s: f64,
     /// Replicas that take requests.
     pub replicas: u32,
@@ -58,7 +60,12 @@ impl TimeSeries {
     /// An observer for one run of `scenario`.
     pub fn new(scenario: &Scenario) -> Self {
         let roles = scenario.fleet.pools.iter().map(|pool| pool.role).collect();
-        Self { roles, interval: FIRST_INTERVAL, samples: Vec::new() }
+        Self {
+            roles,
+            start: scenario.load.first_arrival(),
+            interval: FIRST_INTERVAL,
+            samples: Vec::new(),
+        }
     }
 
     /// What it has seen, in the order in which a request meets the pools.
@@ -73,7 +80,7 @@ impl TimeSeries {
             let (now, before) = (states[pool], std::mem::replace(&mut previous, states[pool]));
             let rate = |tokens: u64| tokens as f64 / self.interval.secs();
             SeriesPoint {
-                time_s: (self.interval * count).secs(),
+                time_s: (self.start + self.interval * count).secs(),
                 replicas: now.replicas,
                 paid_replicas: now.paid_replicas,
                 waiting: now.waiting,
@@ -105,7 +112,7 @@ impl Observer for TimeSeries {
     }
 
     fn next_sample(&self) -> Nanos {
-        self.interval * (self.samples.len() as u64 + 1)
+        self.start + self.interval * (self.samples.len() as u64 + 1)
     }
 
     fn sample(&mut self, _: Nanos, pools: &[PoolState]) -> Result<()> {

@@ -5,9 +5,10 @@ use serde::{Serialize, Serializer};
 use servesim_base::{LedgerEntry, Warning, stats};
 use servesim_engine::Histogram;
 
+use crate::stability::Flow;
 use crate::{
-    ClassSummary, Conversations, DeploymentSummary, Doubts, FleetSummary, Intervals, Makespan,
-    MissingPoint,
+    Backing, ClassSummary, Conversations, DeploymentSummary, Doubts, FleetSummary, Intervals,
+    Makespan, MissingPoint, Stability, Support,
 };
 
 /// What a run measured, at the client, over the requests that finished.
@@ -20,6 +21,20 @@ pub struct Summary {
     pub deployment: DeploymentSummary,
     /// The load, in a few words.
     pub load: String,
+    /// Whether the deployment keeps up with it, however long it goes on.
+    pub stability: Stability,
+    /// If it does not, about what share of the load it does sustain.
+    pub sustained_share: Option<f64>,
+    #[serde(skip)]
+    pub(crate) flow: Flow,
+    /// Whether real runs back the step times.
+    pub support: Support,
+    /// What the deployment has that no real run had, in a few words each.
+    pub unchecked: Vec<String>,
+    /// The same for each pool.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub backings: Vec<Backing>,
     /// Requests sent.
     pub num_prompts: u64,
     /// Requests that finished.
@@ -28,7 +43,7 @@ pub struct Summary {
     pub rejected: u64,
     /// Requests that timed out.
     pub aborted: u64,
-    /// Seconds from the start to the last token.
+    /// Seconds from the first arrival to the end of the last request, however that ended.
     pub duration: f64,
     /// Prompt tokens, cached ones included.
     pub total_input_tokens: u64,

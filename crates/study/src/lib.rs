@@ -2,7 +2,9 @@
 
 mod benchmarks;
 mod calibrate;
+mod compare;
 mod fit;
+mod fits;
 mod inputs;
 mod jobs;
 mod plan;
@@ -12,7 +14,9 @@ mod validate;
 
 pub use benchmarks::{Benchmark, Measured, read_benchmarks};
 pub use calibrate::{Advice, CalibratedRun, Calibration, calibrate};
+pub use compare::{Change, Changes, ComparedRun, Comparison, RunKind, compare};
 pub use fit::{Linearised, Predictor, Prior, fit};
+pub use fits::{Fit, Fits, FitsOptions, Misfit, fits};
 pub use inputs::Inputs;
 pub use jobs::{Executor, Flaw, Job, JobResult, Reading, Target, Threads, identify_build};
 pub use plan::{

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 use serde::Serialize;
 use servesim_base::{Error, Result, Warning, WarningKind, stats};
-use servesim_sim::{Constants, Doubts, FORMAT_VERSION, Options, Scenario};
+use servesim_sim::{Backing, Constants, Doubts, FORMAT_VERSION, Options, Scenario, Support};
 
 use crate::{Benchmark, Measured, Ranking};
 
@@ -73,6 +73,11 @@ pub struct Prediction {
     /// What widens those.
     #[serde(skip)]
     pub doubts: Doubts,
+    /// Whether the runs that the model was scored on had such a deployment.
+    pub support: Support,
+    /// The same in detail, by pool.
+    #[serde(skip)]
+    pub backings: Vec<Backing>,
     /// GPUs in all.
     pub gpus: u32,
     /// The run's warnings.
@@ -205,7 +210,8 @@ impl Benchmark {
 }
 
 fn predict(scenario: &Scenario) -> Result<Prediction> {
-    let summary = scenario.run()?;
+    // A prediction has no verdict on stability, so it needs no probe.
+    let summary = scenario.simulation().run_unsettled()?;
     if summary.completed == 0 {
         let longest = summary.deployment.max_model_len;
         return Err(Error::new(format!("every request is over the {longest} tokens that fit")));
@@ -218,6 +224,8 @@ fn predict(scenario: &Scenario) -> Result<Prediction> {
         tpot_interval_ms: intervals.mean_tpot_ms,
         output_throughput_interval: intervals.output_throughput,
         doubts: summary.doubts,
+        support: summary.support,
+        backings: summary.backings,
         gpus: summary.fleet.pools.iter().map(|pool| pool.deployment.gpus).sum(),
         ttft_ms: summary.latencies.ttft.mean,
         tpot_ms: summary.latencies.tpot.mean,

@@ -42,6 +42,11 @@ pub fn nearest(gpu: &Gpu) -> Option<(&'static KernelTimes, &'static Gpu)> {
     }
 }
 
+/// The GPU on which the times used for `gpu` were measured, if there are any.
+pub fn timed_on(gpu: &Gpu) -> Option<&'static Gpu> {
+    nearest(gpu).map(|(_, lender)| lender)
+}
+
 /// The times of every GPU that has its own.
 pub fn all() -> impl Iterator<Item = (&'static KernelTimes, &'static Gpu)> {
     (0..STORED.len()).filter_map(opened)

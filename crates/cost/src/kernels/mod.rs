@@ -11,6 +11,7 @@ use servesim_base::{Collective, Evidence};
 use servesim_measure::{Kernel, KernelTimes, Shape, Table};
 use servesim_model::{Gpu, KvDtype, LinkKind, Shard};
 
+pub use built_in::timed_on;
 pub use held_out::{HeldOut, held_out_errors};
 use neighbours::Neighbours;
 

@@ -1,14 +1,15 @@
-//! How many replicas a pool has over time. The rule is that of Kubernetes' horizontal autoscaler.
-
-use std::collections::VecDeque;
+//! How many replicas a pool should have. The rule is that of Kubernetes' horizontal autoscaler.
 
 use servesim_base::Nanos;
 
-use crate::PoolState;
-use crate::replica::Replica;
+use crate::{PoolState, StepTotals};
 
 /// A metric this close to its target, as a share of it, changes nothing.
 const TOLERANCE: f64 = 0.1;
+/// By default, Kubernetes at most doubles a pool in one period, or else adds this many.
+const LEAST_GROWTH: u32 = 4;
+/// The `queue` rule removes no replica that would leave the others busier than this.
+const MOST_UTILIZATION: f64 = 0.8;
 
 /// Keeps a metric near its target by adding and removing replicas.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -27,6 +28,8 @@ pub struct Autoscaler {
     pub start_up: Nanos,
     /// How long fewer replicas must have been enough before any is removed.
     pub cool_down: Nanos,
+    /// The GPU time of a step for one request: the part of any step that more requests would share.
+    pub least_step: Nanos,
 }
 
 /// What an [`Autoscaler`] watches.
@@ -40,8 +43,22 @@ pub enum ScalingMetric {
     KvUse,
 }
 
+/// A pool, as its autoscaler sees it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Metrics {
+    pub state: PoolState,
+    /// Since the start.
+    pub steps: StepTotals,
+    /// Those of a replica's pipeline.
+    pub stages: u32,
+    /// The most requests that a replica runs at once.
+    pub slots: u64,
+}
+
 impl Autoscaler {
-    fn wanted(&self, state: &PoolState, ordered: u32) -> u32 {
+    /// The replicas to have, given those `ordered` and the metrics of the decision `before`.
+    pub(super) fn wanted(&self, before: &Metrics, now: &Metrics, ordered: u32) -> u32 {
+        let state = &now.state;
         let total = match self.metric {
             ScalingMetric::Queue => state.waiting as f64,
             ScalingMetric::Requests => (state.waiting + state.running) as f64,
@@ -49,118 +66,24 @@ impl Autoscaler {
         };
         let needed = total / self.target;
         let is_near = (needed / f64::from(ordered) - 1.0).abs() <= TOLERANCE;
-        let wanted = if is_near { ordered } else { needed.ceil() as u32 };
-        wanted.clamp(self.min_replicas, self.max_replicas)
-    }
-}
-
-/// Which replicas serve, start or drain. Those that serve are the first ones, so a pool grows and
-/// shrinks at its end.
-pub struct Roster {
-    autoscaler: Option<Autoscaler>,
-    serving: usize,
-    /// When each of the next ones is ready.
-    starting: VecDeque<Nanos>,
-    /// By replica, since when it is paid for, unless it is off.
-    paid_since: Vec<Option<Nanos>>,
-    /// The seconds of those that were switched off.
-    settled: f64,
-    peak: u32,
-    last_decision: Nanos,
-    /// The decisions within the cool-down that no later one exceeds.
-    recent: VecDeque<(Nanos, u32)>,
-}
-
-impl Roster {
-    pub fn new(replicas: u32, autoscaler: Option<Autoscaler>) -> Self {
-        Self {
-            autoscaler,
-            serving: replicas as usize,
-            starting: VecDeque::new(),
-            paid_since: vec![Some(Nanos::ZERO); replicas as usize],
-            settled: 0.0,
-            peak: replicas,
-            last_decision: Nanos::ZERO,
-            recent: VecDeque::from([(Nanos::ZERO, replicas)]),
+        let mut wanted = if is_near { ordered } else { needed.ceil() as u32 };
+        if self.metric == ScalingMetric::Queue {
+            // A queue is not in proportion to the load. It is empty with any replicas to spare, and
+            // stays long for a while after there are enough, so alone it would swing for ever.
+            let is_being_cured = ordered > state.replicas || state.waiting < before.state.waiting;
+            let least = (self.replicas_in_use(before, now) / MOST_UTILIZATION).ceil() as u32;
+            wanted = wanted.min(if is_being_cured { ordered } else { u32::MAX });
+            wanted = wanted.max(least.min(ordered));
         }
+        wanted.min(ordered + ordered.max(LEAST_GROWTH)).clamp(self.min_replicas, self.max_replicas)
     }
 
-    pub fn serving(&self) -> usize {
-        self.serving
-    }
-
-    pub fn paid(&self) -> u32 {
-        self.paid_since.iter().flatten().count() as u32
-    }
-
-    #[inline]
-    pub fn next_change(&self) -> Nanos {
-        let Some(autoscaler) = &self.autoscaler else { return Nanos::NEVER };
-        let decision = self.last_decision + autoscaler.interval;
-        self.starting.front().map_or(decision, |&ready| ready.min(decision))
-    }
-
-    /// Does what is due at `now`, and returns the replicas that it switched off.
-    pub fn change(&mut self, now: Nanos, state: &PoolState, replicas: &[Replica]) -> Vec<usize> {
-        let mut off = Vec::new();
-        if let Some(autoscaler) = self.autoscaler
-            && now >= self.last_decision + autoscaler.interval
-        {
-            off = self.switch_off_drained(replicas);
-            self.last_decision = now;
-            let wanted = autoscaler.wanted(state, self.ordered() as u32);
-            let steadied = self.steady(wanted, autoscaler.cool_down).min(self.ordered() as u32);
-            self.resize(wanted.max(steadied) as usize, autoscaler.start_up);
-            off.extend(self.switch_off_drained(replicas));
-            self.peak = self.peak.max(self.paid());
-        }
-        while self.starting.pop_front_if(|ready| *ready <= now).is_some() {
-            self.serving += 1;
-        }
-        off
-    }
-
-    /// The seconds paid for until `end`, and the most replicas at once.
-    pub fn bill(&self, end: Nanos) -> (f64, u32) {
-        let open = self.paid_since.iter().flatten().map(|&since| end.excess_over(since).secs());
-        (self.settled + open.sum::<f64>(), self.peak)
-    }
-
-    fn ordered(&self) -> usize {
-        self.serving + self.starting.len()
-    }
-
-    /// The most that was wanted within the cool-down.
-    fn steady(&mut self, wanted: u32, cool_down: Nanos) -> u32 {
-        let now = self.last_decision;
-        self.recent.retain(|&(time, earlier)| earlier > wanted && time + cool_down > now);
-        self.recent.push_back((now, wanted));
-        self.recent[0].1
-    }
-
-    fn resize(&mut self, wanted: usize, start_up: Nanos) {
-        self.starting.truncate(wanted.saturating_sub(self.serving));
-        self.serving = self.serving.min(wanted);
-        self.paid_since.resize(self.paid_since.len().max(wanted), None);
-        for index in self.ordered()..wanted {
-            // One that still drains is simply taken back.
-            let delay = if self.paid_since[index].is_some() { Nanos::ZERO } else { start_up };
-            self.paid_since[index].get_or_insert(self.last_decision);
-            self.starting.push_back(self.last_decision + delay);
-        }
-    }
-
-    fn switch_off_drained(&mut self, replicas: &[Replica]) -> Vec<usize> {
-        let mut off = Vec::new();
-        for index in self.ordered()..self.paid_since.len() {
-            let replica = replicas.get(index);
-            if let Some(idle_since) = replica.map_or(Some(Nanos::ZERO), Replica::idle_since)
-                && let Some(since) = self.paid_since[index].take()
-            {
-                self.settled += (idle_since.max(self.last_decision) - since).secs();
-                off.extend(replica.map(|_| index));
-            }
-        }
-        off
+    /// How many replicas the last interval's work would fill: their GPUs, KV caches or slots.
+    fn replicas_in_use(&self, before: &Metrics, now: &Metrics) -> f64 {
+        let shared = self.least_step * (now.steps.steps - before.steps.steps);
+        let work = (now.steps.gpu - before.steps.gpu).excess_over(shared);
+        let gpus = work.secs() / self.interval.secs() / f64::from(now.stages);
+        let caches = now.state.kv_use * f64::from(now.state.replicas);
+        gpus.max(caches).max(now.state.running as f64 / now.slots as f64)
     }
 }

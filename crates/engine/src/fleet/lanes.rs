@@ -14,6 +14,7 @@ use servesim_base::{Error, Interrupt, Nanos, Result};
 use super::servers::MOST_HELD_BACK;
 use super::{ENTRY, World};
 use crate::replica::{Replica, Shared, Tally};
+use crate::router::Target;
 use crate::scheduler::{Notice, Part};
 use crate::{Dropped, Outcome, ReplicaConfig, Request, StepCost};
 
@@ -27,6 +28,8 @@ struct Order {
     place: usize,
     /// The replica's index within its lane.
     replica: usize,
+    /// The DP rank that the router chose, if it did.
+    rank: Option<u32>,
     /// A request to take, or else it is to finish those that it has.
     request: Option<Request>,
 }
@@ -86,13 +89,13 @@ impl World<'_, '_> {
         let mut rounds = VecDeque::new();
         while !unfinished.is_empty() {
             let mut orders = Vec::from_iter(links.iter().map(|_| Vec::new()));
-            let mut order = |place, replica: usize, request| {
+            let mut order = |place, Target { replica, rank }, request| {
                 let lane: &mut Vec<_> = &mut orders[replica % links.len()];
-                lane.push(Order { place, replica: replica / links.len(), request });
+                lane.push(Order { place, replica: replica / links.len(), rank, request });
             };
             if self.client.next_send() == Nanos::NEVER {
                 let last = unfinished.by_ref().take(links.len());
-                last.for_each(|replica| order(replica, replica, None));
+                last.for_each(|replica| order(replica, Target { replica, rank: None }, None));
                 rounds.push_back(Vec::new());
             } else {
                 rounds.push_back(self.send_round(order)?);
@@ -109,7 +112,7 @@ impl World<'_, '_> {
     /// Routes a round of requests, and returns those that are too long.
     fn send_round(
         &mut self,
-        mut order: impl FnMut(usize, usize, Option<Request>),
+        mut order: impl FnMut(usize, Target, Option<Request>),
     ) -> Result<Endings> {
         let mut rejected = Vec::new();
         for place in 0..ROUND {
@@ -181,7 +184,7 @@ impl<'a> Lane<'a> {
     }
 
     fn obey(&mut self, order: Order, endings: &mut Endings) -> Result<()> {
-        let Order { place, replica, request } = order;
+        let Order { place, replica, rank, request } = order;
         let replica = &mut self.replicas[replica];
         let now = request.as_ref().map_or(Nanos::NEVER, |request| request.arrival);
         if request.is_none() || replica.inbox() >= MOST_HELD_BACK {
@@ -192,7 +195,7 @@ impl<'a> Lane<'a> {
                 endings.extend(notices.filter_map(Ending::of).map(|it| (place, Ok(it))));
             }
         }
-        request.into_iter().for_each(|request| replica.receive(request, Part::Whole, now));
+        request.into_iter().for_each(|request| replica.receive(request, Part::Whole, rank, now));
         Ok(())
     }
 }

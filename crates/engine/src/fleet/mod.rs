@@ -7,6 +7,7 @@ mod autoscale;
 mod client;
 mod handover;
 mod lanes;
+mod roster;
 mod servers;
 mod spec;
 
@@ -18,6 +19,7 @@ use self::handover::Handovers;
 use self::servers::Servers;
 pub use self::spec::{Decoding, Fleet, Pool, PoolTotals, Run, Transfer};
 use crate::replica::{Action, Event};
+use crate::router::Target;
 use crate::scheduler::{Notice, Part};
 use crate::{Dropped, Observer, Request, StepCost};
 
@@ -45,26 +47,28 @@ pub fn run_in_lanes(
     let (decode, transfer) = decode.unzip();
     let specs = Vec::from_iter([entry].into_iter().chain(decode));
     let longest = specs.iter().map(|pool| pool.replica.scheduler.max_model_len).min();
-    let servers = |(index, pool)| Servers::new(index, pool, timeout, observer.wants_steps());
+    let mut client = Client::new(requests, max_concurrency);
+    let start = if client.is_done() { Nanos::ZERO } else { client.next_send() };
+    let servers = |(index, pool)| Servers::new(index, pool, start, timeout, observer.wants_steps());
     let pools: Vec<_> = (0..).zip(specs).map(servers).collect();
     let mut world = World {
         is_coupled: transfer.is_some() || pools.iter().any(Servers::is_watched),
         pools,
         handovers: Handovers::new(transfer.unwrap_or_default()),
-        client: Client::new(requests, max_concurrency),
+        client,
         max_model_len: longest.unwrap_or_default(),
         truncate,
         next_sample: observer.next_sample(),
         observer,
         now: Nanos::ZERO,
-        last_answer: Nanos::ZERO,
+        last_answer: start,
     };
     if !costs.is_empty() && world.can_split() {
         world.play_in_lanes(costs)?;
     } else {
         world.play()?;
     }
-    Ok(world.finish())
+    Ok(world.finish(start))
 }
 
 /// What happens between replicas. At one instant, in this order.
@@ -191,14 +195,14 @@ impl World<'_, '_> {
                 Notice::Step(step) => self.observer.step(&step)?,
                 Notice::Reserved { id, blocks } => self.start_transfer(id, blocks, replica),
                 Notice::Finished(outcome) => {
-                    self.pools[pool].left(replica, outcome.input_tokens, time);
+                    self.pools[pool].left(replica, outcome.id, outcome.input_tokens, time);
                     if let Some(outcome) = self.pass_on(pool, outcome)? {
                         self.answer(outcome.id, time);
                         self.observer.finished(&outcome)?;
                     }
                 }
                 Notice::TimedOut(request) => {
-                    self.pools[pool].left(replica, request.input_tokens, time);
+                    self.pools[pool].left(replica, request.id, request.input_tokens, time);
                     let request = self.call_off(request);
                     self.drop_request(&request, Dropped::TimedOut, time)?;
                 }
@@ -213,7 +217,7 @@ impl World<'_, '_> {
         if self.is_too_long(&request) {
             return self.drop_request(&request, Dropped::TooLong, now);
         }
-        let replica = self.pools[ENTRY].route(&request, now)?;
+        let target @ Target { replica, .. } = self.pools[ENTRY].route(&request, now)?;
         if self.pools[ENTRY].must_catch_up(replica) {
             self.advance(ENTRY, replica, now)?;
         }
@@ -227,7 +231,7 @@ impl World<'_, '_> {
         } else if self.pools.len() > DECODE {
             request.max_tokens = 1;
         }
-        self.pools[ENTRY].deliver(replica, request, part, now);
+        self.pools[ENTRY].deliver(target, request, part, now);
         Ok(())
     }
 
@@ -254,9 +258,9 @@ impl World<'_, '_> {
         Ok(())
     }
 
-    fn finish(mut self) -> Run {
+    fn finish(mut self, start: Nanos) -> Run {
         let pools = self.pools.iter().map(|pool| pool.totals(self.last_answer)).collect();
         let last = self.pools.pop().expect("there is a pool");
-        Run { token_gaps: last.shared.output.token_gaps, pools }
+        Run { start, end: self.last_answer, token_gaps: last.shared.output.token_gaps, pools }
     }
 }

@@ -1,12 +1,14 @@
 //! A pool during a run: its replicas, whose turn it is, and what its router sees.
 
+use rustc_hash::FxHashMap;
 use servesim_base::{Error, Nanos, Result};
 
-use super::autoscale::Roster;
+use super::autoscale::Metrics;
+use super::roster::Roster;
 use super::{Pool, PoolTotals};
 use crate::min_tree::MinTree;
 use crate::replica::{Action, Event, Replica, Shared};
-use crate::router::{Loads, Replicas};
+use crate::router::{Loads, Replicas, Target, Targets};
 use crate::scheduler::Part;
 use crate::{PoolState, ReplicaConfig, Request, Router};
 
@@ -23,17 +25,29 @@ pub struct Servers<'a> {
     router: &'a mut dyn Router,
     /// Kept only if the router looks at them.
     loads: Option<Loads>,
+    targets: Targets,
+    /// By request, the rank whose load it counts in.
+    chosen_ranks: FxHashMap<u64, u32>,
     max_queued: Option<u32>,
     roster: Roster,
     link_time: Nanos,
 }
 
 impl<'a> Servers<'a> {
-    pub fn new(index: u32, pool: Pool<'a>, timeout: Option<Nanos>, wants_steps: bool) -> Self {
-        let Pool { replicas, replica: config, cost, router, router_delay, max_queued, autoscaler } =
-            pool;
+    /// A pool that is paid for from `start`.
+    pub fn new(
+        index: u32,
+        pool: Pool<'a>,
+        start: Nanos,
+        timeout: Option<Nanos>,
+        wants_steps: bool,
+    ) -> Self {
+        let Pool { replicas, replica: config, cost, router, autoscaler, .. } = pool;
         let most = autoscaler.map_or(replicas, |it| it.max_replicas.max(replicas)) as usize;
-        let loads = || Loads::new(most, replicas as usize, router_delay);
+        let per_replica = if pool.routes_to_ranks { config.ranks as usize } else { 1 };
+        let targets = Targets { per_replica };
+        let serving = targets.count(replicas as usize);
+        let loads = || Loads::new(targets.count(most), serving, pool.router_delay);
         Self {
             replicas: (0..replicas).map(|index| Replica::new(index, config)).collect(),
             shared: Shared::new(index, cost, timeout, wants_steps),
@@ -41,8 +55,10 @@ impl<'a> Servers<'a> {
             agenda: MinTree::new(most),
             loads: router.watches_replicas().then(loads),
             router,
-            max_queued,
-            roster: Roster::new(replicas, autoscaler),
+            targets,
+            chosen_ranks: FxHashMap::default(),
+            max_queued: pool.max_queued,
+            roster: Roster::new(replicas, autoscaler, start),
             link_time: Nanos::ZERO,
         }
     }
@@ -83,16 +99,16 @@ impl<'a> Servers<'a> {
         self.replicas[replica].cruise(until, &mut self.shared)
     }
 
-    pub fn route(&mut self, request: &Request, now: Nanos) -> Result<usize> {
+    pub fn route(&mut self, request: &Request, now: Nanos) -> Result<Target> {
         self.loads.iter_mut().for_each(|loads| loads.catch_up(now));
         let serving = &self.replicas[..self.roster.serving()];
-        let view = Replicas::new(serving, self.loads.as_ref(), request, now);
+        let view = Replicas::new(serving, self.targets, self.loads.as_ref(), request, now);
         let choice = self.router.route(&request.view(), &view)?;
-        if choice >= serving.len() {
+        if choice >= view.count() {
             return Err(Error::new(format!("the router chose replica {choice}"))
-                .fix(format!("return an index below {}", serving.len())));
+                .fix(format!("return an index below {}", view.count())));
         }
-        Ok(choice)
+        Ok(self.targets.at(choice))
     }
 
     /// Whether a replica should be advanced before it gets another request.
@@ -110,15 +126,21 @@ impl<'a> Servers<'a> {
     }
 
     /// Hands a request to a replica.
-    pub fn deliver(&mut self, replica: usize, request: Request, part: Part, now: Nanos) {
-        self.loads.iter_mut().for_each(|loads| loads.add(replica, request.input_tokens, now));
-        self.replicas[replica].receive(request, part, now);
-        self.post(replica);
+    pub fn deliver(&mut self, target: Target, request: Request, part: Part, now: Nanos) {
+        if let Some(loads) = &mut self.loads {
+            loads.add(self.targets.index(target), request.input_tokens, now);
+            self.chosen_ranks.extend(target.rank.map(|rank| (request.id, rank)));
+        }
+        self.replicas[target.replica].receive(request, part, target.rank, now);
+        self.post(target.replica);
     }
 
     /// A request with a prompt of `tokens` has left a replica.
-    pub fn left(&mut self, replica: usize, tokens: u32, now: Nanos) {
-        self.loads.iter_mut().for_each(|loads| loads.remove(replica, tokens, now));
+    pub fn left(&mut self, replica: usize, id: u64, tokens: u32, now: Nanos) {
+        if let Some(loads) = &mut self.loads {
+            let target = Target { replica, rank: self.chosen_ranks.remove(&id) };
+            loads.remove(self.targets.index(target), tokens, now);
+        }
     }
 
     /// Queues `time` of work on the link of a parked request, and returns when it is done.
@@ -139,14 +161,21 @@ impl<'a> Servers<'a> {
 
     /// Lets the autoscaler act, and the replicas that have started join in.
     pub fn scale(&mut self, now: Nanos) {
-        let state = self.state();
+        let (scheduler, ranks) = (self.config.scheduler, self.config.ranks);
+        let metrics = Metrics {
+            state: self.state(),
+            steps: self.shared.totals,
+            stages: scheduler.pipeline_stages,
+            slots: u64::from(scheduler.max_num_seqs) * u64::from(ranks),
+        };
         // A replica that is switched off loses its cache.
-        for index in self.roster.change(now, &state, &self.replicas) {
+        for index in self.roster.change(now, &metrics, &self.replicas) {
             self.replicas[index] = Replica::new(index as u32, self.config);
         }
         let new = self.replicas.len()..self.roster.serving();
         self.replicas.extend(new.map(|index| Replica::new(index as u32, self.config)));
-        self.loads.iter_mut().for_each(|loads| loads.set_serving(self.roster.serving()));
+        let serving = self.targets.count(self.roster.serving());
+        self.loads.iter_mut().for_each(|loads| loads.set_serving(serving));
     }
 
     pub fn state(&self) -> PoolState {

@@ -31,6 +31,9 @@ pub struct Pool<'a> {
     pub cost: &'a mut dyn StepCost,
     /// Which one gets a request.
     pub router: &'a mut dyn Router,
+    /// Whether the router also picks the DP rank. It then sees each rank as a replica. If not, a
+    /// replica's own balancer does.
+    pub routes_to_ranks: bool,
     /// How old the router's view of the replicas is.
     pub router_delay: Nanos,
     /// A replica with this many requests waiting turns new ones away.
@@ -53,6 +56,10 @@ pub struct Transfer {
 /// What a run measured, besides what its observer saw.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Run {
+    /// When the first request arrived.
+    pub start: Nanos,
+    /// When the last one ended, however it did.
+    pub end: Nanos,
     /// Inter-token latencies, pooled over all requests.
     pub token_gaps: Histogram,
     /// The entry pool, then the decode pool if there is one.

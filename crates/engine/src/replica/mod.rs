@@ -44,8 +44,9 @@ pub struct Replica<'a> {
     index: u32,
     front_end: FrontEnd,
     front_end_free: Nanos,
-    /// Requests in the front end, with the times at which they reach the scheduler.
-    inbox: VecDeque<(Nanos, Request, Part)>,
+    /// Requests in the front end, with the times at which they reach a scheduler, and the ranks
+    /// that they were addressed to.
+    inbox: VecDeque<(Nanos, Request, Part, Option<u32>)>,
     ranks: Vec<Rank<'a>>,
     /// The latest step, by rank.
     batches: Vec<Batch>,
@@ -104,8 +105,12 @@ impl<'a> Replica<'a> {
         self.schedulers().map(Scheduler::kv_use).sum::<f64>() / self.ranks.len() as f64
     }
 
-    pub fn cached_tokens(&self, request: &Request) -> u32 {
-        self.schedulers().map(|it| it.cached_tokens(request)).max().unwrap_or(0)
+    /// On `rank`, or else on the rank that has most.
+    pub fn cached_tokens(&self, request: &Request, rank: Option<u32>) -> u32 {
+        match rank {
+            Some(rank) => self.ranks[rank as usize].scheduler.cached_tokens(request),
+            None => self.schedulers().map(|it| it.cached_tokens(request)).max().unwrap_or(0),
+        }
     }
 
     /// When its last step ended, if it holds no request.
@@ -115,12 +120,12 @@ impl<'a> Replica<'a> {
     }
 
     /// Takes in a request at `now`, which the replica has not passed.
-    pub fn receive(&mut self, request: Request, part: Part, now: Nanos) {
+    pub fn receive(&mut self, request: Request, part: Part, rank: Option<u32>, now: Nanos) {
         let FrontEnd { per_request, per_prompt_token, latency } = self.front_end;
         let work = per_request + per_prompt_token * request.input_tokens.into();
         self.front_end_free = self.front_end_free.max(now) + work;
         let ready = (self.front_end_free + latency).min(END_OF_TIME);
-        self.inbox.push_back((ready, request, part));
+        self.inbox.push_back((ready, request, part, rank));
         self.wake(ready);
     }
 
@@ -183,9 +188,9 @@ impl<'a> Replica<'a> {
     }
 
     fn schedule(&mut self, now: Nanos, shared: &mut Shared<'_>) -> Result<()> {
-        while let Some((_, request, part)) = self.inbox.pop_front_if(|it| it.0 <= now) {
+        while let Some((_, request, part, rank)) = self.inbox.pop_front_if(|it| it.0 <= now) {
             let deadline = shared.timeout.map_or(Nanos::NEVER, |it| request.arrival + it);
-            self.least_loaded_rank().accept(request, part, now, deadline);
+            self.rank_or_least_loaded(rank).accept(request, part, now, deadline);
         }
         let mut launched = false;
         for (rank, batch) in self.ranks.iter_mut().zip(&mut self.batches) {
@@ -231,7 +236,10 @@ impl<'a> Replica<'a> {
         Ok(start)
     }
 
-    fn least_loaded_rank(&mut self) -> &mut Scheduler<'a> {
+    fn rank_or_least_loaded(&mut self, rank: Option<u32>) -> &mut Scheduler<'a> {
+        if let Some(rank) = rank {
+            return &mut self.ranks[rank as usize].scheduler;
+        }
         let schedulers = self.ranks.iter_mut().map(|rank| &mut rank.scheduler);
         let lightest = schedulers.min_by_key(|it| WAITING_WEIGHT * it.waiting() + it.running());
         lightest.expect("a replica has a rank")

@@ -3,6 +3,7 @@
 mod loads;
 mod plain;
 mod prefix;
+mod target;
 
 use servesim_base::{Nanos, Result};
 
@@ -10,6 +11,7 @@ pub use self::loads::Load;
 pub(crate) use self::loads::Loads;
 pub use self::plain::{BySession, LeastLoaded, PowerOfTwo, Random, RoundRobin};
 pub use self::prefix::PrefixAware;
+pub(crate) use self::target::{Target, Targets};
 use crate::replica::Replica;
 use crate::{Request, RequestView};
 
@@ -27,6 +29,7 @@ pub trait Router {
 /// The replicas that take requests, as a router sees them when it places one.
 pub struct Replicas<'a> {
     serving: &'a [Replica<'a>],
+    targets: Targets,
     loads: Option<&'a Loads>,
     request: &'a Request,
     now: Nanos,
@@ -35,16 +38,17 @@ pub struct Replicas<'a> {
 impl<'a> Replicas<'a> {
     pub(crate) fn new(
         serving: &'a [Replica<'a>],
+        targets: Targets,
         loads: Option<&'a Loads>,
         request: &'a Request,
         now: Nanos,
     ) -> Self {
-        Self { serving, loads, request, now }
+        Self { serving, targets, loads, request, now }
     }
 
     /// How many there are, at least 1. An autoscaler adds and removes the last ones.
     pub fn count(&self) -> usize {
-        self.serving.len()
+        self.targets.count(self.serving.len())
     }
 
     /// What a replica has been sent and has not finished, as of the router's delay ago.
@@ -59,7 +63,8 @@ impl<'a> Replicas<'a> {
 
     /// How much of this request's prompt a replica has cached or offloaded. Each call looks it up.
     pub fn cached_tokens(&self, replica: usize) -> u32 {
-        self.serving.get(replica).map_or(0, |replica| replica.cached_tokens(self.request))
+        let Target { replica, rank } = self.targets.at(replica);
+        self.serving.get(replica).map_or(0, |replica| replica.cached_tokens(self.request, rank))
     }
 
     /// Whether the router can know by now of what happened at `time`.

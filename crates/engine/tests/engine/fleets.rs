@@ -23,6 +23,7 @@ struct Surroundings {
     ranks: u32,
     stages: u32,
     router: usize,
+    routes_to_ranks: bool,
     router_delay: u64,
     max_queued: Option<u32>,
     scaling_target: Option<u32>,
@@ -37,6 +38,7 @@ prop_compose! {
     fn surroundings()(
         (replicas, ranks, stages) in (1..4u32, 1..3u32, prop_oneof![Just(1), 1..4u32]),
         (router, router_delay) in (0..6usize, prop_oneof![Just(0), 0..100_000u64]),
+        routes_to_ranks in any::<bool>(),
         max_queued in option::weighted(0.2, 1..4u32),
         scaling_target in option::weighted(0.3, 1..4u32),
         decode_replicas in option::weighted(0.6, 1..3u32),
@@ -46,8 +48,8 @@ prop_compose! {
         pauses in collection::vec(option::weighted(0.3, 0..50_000u64), 24),
     ) -> Surroundings {
         Surroundings {
-            replicas, ranks, stages, router, router_delay, max_queued, scaling_target,
-            decode_replicas, timeout, max_concurrency, offload, pauses,
+            replicas, ranks, stages, router, routes_to_ranks, router_delay, max_queued,
+            scaling_target, decode_replicas, timeout, max_concurrency, offload, pauses,
         }
     }
 }
@@ -68,7 +70,7 @@ impl Surroundings {
         (pool.replica.ranks, pool.replica.offload) = (self.ranks, self.offload);
         let autoscaler = self.scaling_target.map(|target| scaler(target.into(), 40_000, 60_000));
         let (router_delay, max_queued) = (Nanos(self.router_delay), self.max_queued);
-        Pool { router_delay, max_queued, autoscaler, ..pool }
+        Pool { routes_to_ranks: self.routes_to_ranks, router_delay, max_queued, autoscaler, ..pool }
     }
 
     fn play(&self, case: &mut Case, log: Log) -> Result<(Log, Run)> {
@@ -106,6 +108,7 @@ fn scaler(target: f64, interval: u64, start_up: u64) -> Autoscaler {
         interval: Nanos(interval),
         start_up: Nanos(start_up),
         cool_down: Nanos::ZERO,
+        least_step: Nanos::ZERO,
     }
 }
 

@@ -119,8 +119,17 @@ impl Case {
             front_end: FrontEnd::default(),
             offload: None,
         };
-        let (router_delay, max_queued, autoscaler) = Default::default();
-        Pool { replicas, replica, cost, router, router_delay, max_queued, autoscaler }
+        let (routes_to_ranks, router_delay, max_queued, autoscaler) = Default::default();
+        Pool {
+            replicas,
+            replica,
+            cost,
+            router,
+            routes_to_ranks,
+            router_delay,
+            max_queued,
+            autoscaler,
+        }
     }
 
     fn play(&self, fleet: Fleet<'_>) -> Result<(Log, Run)> {

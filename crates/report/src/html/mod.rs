@@ -6,6 +6,8 @@
 mod chart;
 mod collectives;
 mod colours;
+mod comparison;
+mod fits;
 mod page;
 mod plan;
 mod plotly;

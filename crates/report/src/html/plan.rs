@@ -1,14 +1,13 @@
 //! A plan: the ranked deployments, the Pareto front, and what to run.
 
-use servesim_sim::Role;
-use servesim_study::{Candidate, Goal, Plan, PlannedPool};
+use servesim_study::{Candidate, Goal, Plan};
 
 use super::chart::{Axis, Chart, Mark, Place, Point, Series, Style};
 use super::page::{Figure, Section};
-use super::simulation::predictions;
-use super::{Html, Page, Provenance, colours};
+use super::simulation::{predictions, support};
+use super::{Html, Page, colours};
 use crate::fleet::amount;
-use crate::plan::{load, pool, ranking_note, ranking_rows, title};
+use crate::plan::{commands, gpu_rows, load, pool, ranking_note, ranking_rows, title};
 use crate::text::{counted, figure};
 
 impl Html for Plan {
@@ -21,25 +20,29 @@ impl Html for Plan {
             .table(&alignment, rows)
             .remarks(self.limit.iter().map(|limit| format!("{name}: {limit}.")))
             .charts((0..self.targets.len()).map(|target| against_target(self, target)));
+        let by_gpu = gpu_rows(self).map(|(alignment, rows)| {
+            Section::new("The best on each type of GPU", "").table(&alignment, rows)
+        });
         let note =
             "Each point is a layout at a number of clients that no other beats in both speeds.";
         let trade = Section::new("Speed against efficiency", note).charts([front(self)]);
         Page::new("plan", answer(self))
             .figures(figures(first))
-            .sections([ranking, trade, commands(self)])
+            .sections([ranking].into_iter().chain(by_gpu).chain([trade, to_run(self)]))
             .warnings(&self.warnings)
     }
 }
 
 fn answer(Plan { model, goal, targets, max_gpus, candidates, .. }: &Plan) -> String {
     let first = &candidates[0];
-    let targets = targets.iter().map(|it| match it.key().ends_with("_ms") {
-        true => format!("{} within {} ms", title(it.key()), it.limit()),
-        false => format!("{} of at least {}", it.key(), it.limit()),
+    let targets = targets.iter().map(|it| match it.key() {
+        "attainment" => format!("attainment of at least {}", it.limit()),
+        "duration" => format!("a deadline of {} s", it.limit()),
+        latency => format!("{} within {} ms", title(latency), it.limit()),
     });
     let targets = Some(Vec::from_iter(targets).join(" and ")).filter(|it| !it.is_empty());
     let task =
-        format!("{model}{} with {}", load(first), targets.as_deref().unwrap_or("a stable queue"));
+        format!("{model}{} with {}", load(first), targets.as_deref().unwrap_or("a steady load"));
     let (gpus, budget) = (counted(first.gpus as usize, "GPU"), counted(*max_gpus as usize, "GPU"));
     match (first.meets_slo, goal) {
         (false, _) => format!("Nothing on up to {budget} serves {task}."),
@@ -56,6 +59,7 @@ fn figures(first: &Candidate) -> Vec<Figure> {
     let label = if first.meets_slo { "Deployment" } else { "Nearest miss" };
     let unit = if first.gpus == 1 { "GPU" } else { "GPUs" };
     let mut figures = vec![Figure::new(label, first.gpus, unit).note(layout(first))];
+    figures.push(support(first.support, &first.unchecked));
     figures.extend(first.cost_per_hour.map(|cost| {
         let tokens = first.cost_per_million_output_tokens.map(amount);
         let note = tokens.map(|cost| format!("{cost} per million output tokens"));
@@ -74,7 +78,11 @@ fn against_target(plan: &Plan, index: usize) -> Chart {
         let point = Point { x, y: f64::from(row), details: vec![layout(candidate)] };
         Some(Series::new("", Style::Bars, [point]))
     });
-    let unit = if target.key().ends_with("_ms") { "Latency, ms" } else { "Share of requests" };
+    let unit = match target.key() {
+        "attainment" => "Share of requests",
+        "duration" => "Time, s",
+        _ => "Latency, ms",
+    };
     let names = (1..=plan.candidates.len()).map(|rank| format!("#{rank}")).collect();
     let mark =
         Mark::new(format!("target {}", target.limit()), Place::X(target.limit()), colours::INK);
@@ -103,18 +111,7 @@ fn front(plan: &Plan) -> Chart {
     .series(layouts)
 }
 
-fn commands(plan: &Plan) -> Section {
-    let first = &plan.candidates[0];
-    let mut section = Section::new("Run the first", "");
-    for PlannedPool { role, replicas, serve_command, .. } in &first.pools {
-        let job = if *role == Role::Aggregated { String::new() } else { format!(" for {role}") };
-        section = section.command(format!("Start {replicas} of these{job}:"), serve_command);
-    }
-    let arguments = ["simulate"].into_iter().chain(first.simulate_args.iter().map(String::as_str));
-    section
-        .command(
-            "Measure them behind one address, and give bench.json to servesim calibrate:",
-            &plan.bench_command,
-        )
-        .command("Repeat the confirming run:", Provenance::command_line(arguments))
+fn to_run(plan: &Plan) -> Section {
+    let add = |section: Section, (caption, line)| section.command(caption, line);
+    commands(plan).into_iter().fold(Section::new("Run the first", ""), add)
 }

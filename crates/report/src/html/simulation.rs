@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use servesim_base::{Component, LedgerEntry, WarningKind};
-use servesim_sim::{Intervals, PoolSeries, Recording, SeriesPoint, Summary};
+use servesim_base::{Component, LedgerEntry};
+use servesim_sim::{Intervals, PoolSeries, Recording, SeriesPoint, Stability, Summary, Support};
 
 use super::chart::{Axis, Chart, Mark, Place, Series, Style, thinned};
 use super::page::{Figure, Section};
 use super::{Html, Page, colours};
-use crate::simulation::{facts, latencies, measure_next};
+use crate::simulation::{backing, facts, latencies, measure_next};
 use crate::text::{count, figure, percent, row};
 use crate::{fleet, traffic};
 
@@ -33,7 +33,7 @@ fn answer(summary: &Summary) -> String {
     if summary.completed == 0 {
         return format!("{subject} finishes none of {} requests.", count(summary.num_prompts));
     }
-    let is_overloaded = summary.warnings.iter().any(|it| it.kind == WarningKind::Overloaded);
+    let is_overloaded = summary.stability == Stability::Overloaded;
     let verb = if is_overloaded { "is overloaded: it delivers" } else { "delivers" };
     let pace = match summary.latencies.tpot.mean {
         0.0 => String::new(),
@@ -54,7 +54,12 @@ fn figures(summary: &Summary) -> Vec<Figure> {
     figures.extend(summary.fleet.cost_per_million_output_tokens.map(|cost| {
         Figure::new("Cost", fleet::amount(cost), "").note("per million output tokens")
     }));
+    figures.push(support(summary.support, &summary.unchecked));
     figures
+}
+
+pub fn support(support: Support, unchecked: &[String]) -> Figure {
+    Figure::new("Support", support, "").note(backing(support, unchecked))
 }
 
 /// Output throughput, mean TTFT and mean TPOT with their intervals, but for any that is zero.

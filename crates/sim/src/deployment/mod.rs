@@ -5,6 +5,7 @@ pub(crate) mod expert_load;
 mod hardware;
 mod layout;
 mod measurements;
+mod saturation;
 mod scheduler;
 pub(crate) mod speculation;
 mod summary;
@@ -24,6 +25,7 @@ pub use self::summary::DeploymentSummary;
 use crate::cost::{Cost, Staged};
 use crate::options::List;
 use crate::profile::Applied;
+use crate::support::Profiled;
 use crate::{
     DeploymentOptions, Engine, Narrowing, PerFigure, PolicyName, Profile, Target, Version,
 };
@@ -44,6 +46,8 @@ pub struct Deployment {
     pub(crate) cost: Cost,
     /// What the widths of intervals are multiplied by.
     pub(crate) narrowing: PerFigure<f64>,
+    /// How much of it the profile's runs had.
+    pub(crate) profiled: Profiled,
     /// Whether options about what surrounds a replica were given.
     pub(crate) has_fleet_options: bool,
     constants: Constants,
@@ -93,6 +97,7 @@ impl Deployment {
         let profile = profile.as_ref();
         let narrowing =
             profile.map_or(Narrowing::NONE.same_layout, |it| it.narrowing(&mut warnings));
+        let profiled = profile.map_or(Profiled::Nothing, Applied::profiled);
         let kv_correction = profile.map_or(0, Applied::kv_correction);
         let (scheduler, hardware) = scheduler::resolve(
             options,
@@ -141,6 +146,7 @@ impl Deployment {
             policy,
             cost,
             narrowing,
+            profiled,
             constants,
             host,
             has_fleet_options: options.describe_a_fleet(),
@@ -164,7 +170,7 @@ impl Deployment {
         const PER_TOKEN_AND_STAGE: Bytes = Bytes(12);
         match self.cost {
             Cost::Linear(_) => Bytes(0),
-            Cost::Model(_) => PER_TOKEN_AND_STAGE * tokens.into() * self.layout.pp.into(),
+            _ => PER_TOKEN_AND_STAGE * tokens.into() * self.layout.pp.into(),
         }
     }
 
@@ -172,6 +178,13 @@ impl Deployment {
     pub fn kv_cache_tokens(&self) -> u64 {
         let kv = &self.scheduler.kv;
         (u64::from(kv.blocks) + 1) / kv.groups.len() as u64 * u64::from(kv.block_size)
+    }
+
+    /// Whether its engine could keep prefixes in host memory.
+    #[doc(hidden)]
+    pub fn can_offload(&self) -> bool {
+        let has_flag = self.engine != Engine::Vllm || self.version >= Version::new(0, 12);
+        has_flag && self.scheduler.kv.prefix_caching
     }
 
     /// The doubts about a result whose step times are in `ledger`.
@@ -182,7 +195,7 @@ impl Deployment {
     pub(crate) fn front_end(&self) -> FrontEnd {
         match self.cost {
             Cost::Linear(_) => FrontEnd::default(),
-            Cost::Model(_) => self.host.front_end,
+            _ => self.host.front_end,
         }
     }
 

@@ -7,7 +7,7 @@ mod summary;
 mod tiers;
 mod transfer;
 
-use servesim_base::{Ledger, Result, Warning};
+use servesim_base::{Ledger, Nanos, Result, Warning};
 use servesim_engine::Transfer;
 
 pub use self::pool::{PoolPlan, Role, seconds};
@@ -52,6 +52,23 @@ impl Fleet {
     /// The longest prompt plus output that every pool takes.
     pub fn max_model_len(&self) -> u32 {
         self.pools.iter().map(|it| it.deployment.scheduler.max_model_len).min().unwrap_or(0)
+    }
+
+    pub fn is_autoscaled(&self) -> bool {
+        self.pools.iter().any(|pool| pool.autoscaler.is_some())
+    }
+
+    /// How long its autoscalers take to answer a change in load: a few rounds of starting replicas.
+    pub fn scaling_time(&self) -> Nanos {
+        let autoscalers = self.pools.iter().filter_map(|pool| pool.autoscaler);
+        autoscalers.map(|it| (it.interval + it.start_up) * 3).max().unwrap_or_default()
+    }
+
+    /// The same fleet, turning no request away for a full queue.
+    pub fn without_queue_caps(&self) -> Self {
+        let mut fleet = self.clone();
+        fleet.pools.iter_mut().for_each(|pool| pool.max_queued = None);
+        fleet
     }
 
     /// The doubts about a result whose step times are in `ledger`, each once.

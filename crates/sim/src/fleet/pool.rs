@@ -14,7 +14,7 @@ use servesim_model::Gpu;
 use super::offload;
 use crate::deployment::{most_replicas, within};
 use crate::{
-    Deployment, DeploymentOptions, PolicyName, Profile, RouterName, RoutingOptions,
+    Backing, Deployment, DeploymentOptions, PolicyName, Profile, RouterName, RoutingOptions,
     ScalingMetricName, ScalingOptions,
 };
 
@@ -45,10 +45,12 @@ pub struct PoolPlan {
     /// Per GPU and hour.
     pub price: Option<f64>,
     pub offload: Option<Offload>,
+    /// Whether the router picks DP ranks too.
+    routes_to_ranks: bool,
     router_delay: Nanos,
     cache_weight: f64,
-    max_queued: Option<u32>,
-    autoscaler: Option<Autoscaler>,
+    pub(super) max_queued: Option<u32>,
+    pub(super) autoscaler: Option<Autoscaler>,
     seed: u64,
 }
 
@@ -72,6 +74,7 @@ impl PoolPlan {
         Ok(Self {
             role,
             router,
+            routes_to_ranks: routing.router.is_some_and(RouterName::picks_ranks),
             offload: offload::resolve(&options.offload, &deployment, warnings)?,
             price: price(&options.scaling, &deployment, warnings)?,
             router_delay: seconds("--router-delay", routing.router_delay, 0.0)?.unwrap_or_default(),
@@ -90,12 +93,18 @@ impl PoolPlan {
         self.autoscaler.map_or(Nanos::NEVER, |it| it.interval * decisions)
     }
 
+    /// What backs its step times.
+    pub fn backing(&self) -> Option<Backing> {
+        self.deployment.backing(self.role != Role::Aggregated)
+    }
+
     pub fn new_router(&self) -> Box<dyn Router> {
-        let seed = self.seed;
+        let (seed, deployment) = (self.seed, &self.deployment);
+        let has_ranks = self.routes_to_ranks && deployment.ranks() > 1;
         match self.router {
             RouterName::RoundRobin => Box::new(router::RoundRobin::default()),
             // With one replica there is nothing to choose, and so nothing to watch.
-            _ if self.deployment.engines() == 1 && self.autoscaler.is_none() => {
+            _ if deployment.engines() == 1 && !has_ranks && self.autoscaler.is_none() => {
                 Box::new(router::RoundRobin::default())
             }
             RouterName::Random => Box::new(router::Random { seed }),
@@ -129,6 +138,7 @@ impl PoolPlan {
             replica,
             cost,
             router,
+            routes_to_ranks: self.routes_to_ranks,
             router_delay: *router_delay,
             max_queued: *max_queued,
             autoscaler: *autoscaler,
@@ -187,6 +197,7 @@ fn autoscaler(options: &ScalingOptions, deployment: &Deployment) -> Result<Optio
         interval: duration("--autoscale-interval", options.autoscale_interval, 0.1, 15.0)?,
         start_up: duration("--startup-delay", options.startup_delay, 0.0, 120.0)?,
         cool_down: duration("--scale-down-delay", options.scale_down_delay, 0.0, 300.0)?,
+        least_step: deployment.cost.clone().least_step(deployment.ranks()),
     }))
 }
 

@@ -17,7 +17,7 @@ pub struct FleetSummary {
     pub pools: Vec<PoolSummary>,
     /// Where the pool that computes prompts keeps KV, the GPU first.
     pub kv_tiers: Vec<TierSummary>,
-    /// GPU-hours from the start to the last token, starting and draining included.
+    /// GPU-hours over the run's duration, starting and draining included.
     pub gpu_hours: f64,
     /// What they cost, if every GPU has a price.
     pub cost: Option<f64>,
@@ -51,6 +51,9 @@ pub struct PoolSummary {
     pub occupancy: f64,
     /// The share of the time in which its links carried KV to or from the other pool.
     pub link_share: f64,
+    /// The mean time of one of its steps.
+    #[serde(skip)]
+    pub(crate) mean_step_ms: f64,
 }
 
 /// The mean TTFT in parts, in milliseconds.
@@ -152,12 +155,14 @@ impl PoolSummary {
         let blocks_each = scheduler.peak_blocks(typical_tokens) as f64;
         let slots =
             (f64::from(scheduler.kv.blocks) / blocks_each).min(scheduler.max_num_seqs.into());
+        let busy = totals.steps.gpu + totals.steps.host_wait;
         Self {
             role: plan.role,
             router: plan.router,
             peak_replicas: totals.peak_replicas.div_ceil(deployment.engines() / summary.replicas),
             gpu_hours: totals.replica_seconds * gpus_each / 3600.0,
-            busy_share: share((totals.steps.gpu + totals.steps.host_wait).secs(), stage_seconds),
+            busy_share: share(busy.secs(), stage_seconds),
+            mean_step_ms: busy.millis() / totals.steps.steps.max(1) as f64,
             occupancy: share(request_seconds, slots * rank_seconds(plan, totals)),
             link_share: share(totals.link_time.secs(), rank_seconds(plan, totals)),
             deployment: summary,

@@ -2,6 +2,8 @@
 
 mod classes;
 mod describe;
+mod extend;
+mod traits;
 
 use std::sync::Arc;
 
@@ -11,6 +13,8 @@ use servesim_files::Dialect;
 use servesim_workload::{Arrivals, Generated, Lengths, Pauses, Rate, ReadOptions, Trace};
 
 pub use self::classes::NamedClass;
+use self::extend::Repetition;
+pub use self::traits::{LoadTraits, MeanLengths};
 use crate::deployment::within;
 use crate::fleet::seconds;
 use crate::options::Goodput;
@@ -25,6 +29,7 @@ pub struct Load {
     keeps_trace_times: bool,
     /// What replaces the times of a trace's later turns.
     think_time: Option<Pauses>,
+    repetition: Option<Repetition>,
     count: u64,
     /// Whether any request waits for the one before it.
     pub has_conversations: bool,
@@ -172,6 +177,7 @@ impl Load {
             generated,
             keeps_trace_times: !options.is_timed(),
             think_time: options.think_time,
+            repetition: None,
             max_concurrency: within("--max-concurrency", options.max_concurrency, 1..=u32::MAX)?,
             timeout: seconds("--request-timeout", options.request_timeout, 0.001)?,
             goodput: options.goodput.clone().unwrap_or_default(),
@@ -179,7 +185,7 @@ impl Load {
         // A cap on random prompts is a benchmark of steady load, whose end says nothing.
         let is_benchmark =
             load.max_concurrency.is_some() && load.trace.is_none() && !load.has_samples();
-        load.is_batch = load.last_arrival() == Nanos::ZERO && !is_benchmark;
+        load.is_batch = !load.is_paced() && !is_benchmark;
         Ok(load)
     }
 
@@ -199,6 +205,14 @@ impl Load {
     }
 
     pub fn requests(&self) -> Box<dyn Iterator<Item = Request> + '_> {
+        let Some(repetition) = self.repetition else { return self.one_pass() };
+        let per_pass = self.count / self.passes();
+        Box::new((0..self.passes()).flat_map(move |pass| {
+            self.one_pass().map(move |request| repetition.apply(pass, per_pass, request))
+        }))
+    }
+
+    fn one_pass(&self) -> Box<dyn Iterator<Item = Request> + '_> {
         let Some(trace) = &self.trace else { return Box::new(self.generated.requests()) };
         let arrivals = &self.generated.arrivals;
         let mut times = (!self.keeps_trace_times).then(|| arrivals.times());
@@ -220,16 +234,22 @@ impl Load {
         self.trace.as_deref().filter(|_| self.keeps_trace_times)
     }
 
-    /// When the last first turn is due.
-    pub fn last_arrival(&self) -> Nanos {
-        let last = self.kept_trace().and_then(|it| it.requests.iter().rfind(|it| is_opening(it)));
-        last.map_or_else(|| self.generated.arrivals.last(), |request| request.arrival)
-    }
-
     /// Whether a request was due at a time that no answer had a say in.
     pub fn is_first_turn(&self, outcome: &Outcome) -> bool {
-        outcome.session == outcome.id
-            || self.trace.as_ref().is_some_and(|it| is_opening(&it.requests[outcome.id as usize]))
+        let is_listed_so =
+            |it: &Trace| is_opening(&it.requests[outcome.id as usize % it.requests.len()]);
+        outcome.session == outcome.id || self.trace.as_deref().is_some_and(is_listed_so)
+    }
+
+    /// Whether any prompt starts as an earlier one does.
+    pub fn shares_prefixes(&self) -> bool {
+        match &self.trace {
+            Some(trace) => trace.requests.iter().any(|request| !request.shared.is_empty()),
+            None => {
+                let has_prefix = self.generated.classes.iter().any(|it| it.prefix_tokens > 0);
+                has_prefix || !self.generated.is_plain()
+            }
+        }
     }
 
     pub fn class_name(&self, class: u16) -> Option<&str> {

@@ -1,20 +1,21 @@
 //! Turns a run's outcomes into its summary and its warnings.
 
-mod backlog;
 mod classes;
 mod sessions;
 
 use servesim_base::{Ledger, Nanos, Warning, WarningKind};
 use servesim_engine::{Dropped, Outcome, Request, Run};
 
-use self::backlog::Backlog;
 pub use self::classes::ClassSummary;
 use self::classes::Tally;
 use self::sessions::Sessions;
 pub use self::sessions::{Conversations, Makespan};
 use crate::fleet::Occupancy;
 use crate::load::Load;
-use crate::{Distribution, Doubts, FORMAT_VERSION, PolicyName, Scenario, Summary};
+use crate::stability::Flow;
+use crate::{
+    Distribution, Doubts, FORMAT_VERSION, PolicyName, Scenario, Stability, Summary, Support,
+};
 
 /// Preemptions per request from which they are worth a warning.
 const NOTABLE_PREEMPTIONS: f64 = 0.01;
@@ -27,14 +28,12 @@ pub struct Metrics<'a> {
     input_tokens: u64,
     cached_tokens: u64,
     preemptions: u64,
-    last_finish: Nanos,
-    last_sent: Nanos,
     truncated: u64,
     too_long: u64,
     refused: u64,
     aborted: u64,
     longest_rejected: u32,
-    backlog: Backlog,
+    flow: Flow,
     occupancy: Occupancy,
 }
 
@@ -48,14 +47,12 @@ impl<'a> Metrics<'a> {
             input_tokens: 0,
             cached_tokens: 0,
             preemptions: 0,
-            last_finish: Nanos::ZERO,
-            last_sent: Nanos::ZERO,
             truncated: 0,
             too_long: 0,
             refused: 0,
             aborted: 0,
             longest_rejected: 0,
-            backlog: Backlog::default(),
+            flow: Flow::default(),
             occupancy: Occupancy::default(),
         }
     }
@@ -71,12 +68,8 @@ impl<'a> Metrics<'a> {
         self.input_tokens += u64::from(outcome.input_tokens);
         self.cached_tokens += u64::from(outcome.cached_tokens);
         self.preemptions += u64::from(outcome.preemptions);
-        self.last_finish = self.last_finish.max(outcome.finish);
         self.occupancy.record(outcome);
-        if self.load.is_first_turn(outcome) {
-            self.last_sent = self.last_sent.max(outcome.arrival);
-            self.backlog.record(outcome, self.load.count());
-        }
+        self.flow.record(outcome, self.load.is_first_turn(outcome));
     }
 
     pub fn dropped(&mut self, request: &Request, reason: Dropped) {
@@ -94,8 +87,10 @@ impl<'a> Metrics<'a> {
         }
     }
 
-    pub fn summarise(self, scenario: &Scenario, run: &Run, ledger: &Ledger) -> Summary {
-        let (completed, duration) = (self.all.completed(), self.last_finish.secs());
+    /// The summary, with its stability, support and intervals still to be worked out.
+    pub fn summarise(mut self, scenario: &Scenario, run: &Run, ledger: &Ledger) -> Summary {
+        let (completed, duration) = (self.all.completed(), (run.end - run.start).secs());
+        self.flow.lost = self.refused + self.aborted;
         let per_second = |count: u64| if count == 0 { 0.0 } else { count as f64 / duration };
         let steps = || run.pools.iter().map(|pool| pool.steps);
         let (fleet, entries) = (self.occupancy.summarise(&scenario.fleet, run), ledger.entries());
@@ -103,6 +98,12 @@ impl<'a> Metrics<'a> {
             format_version: FORMAT_VERSION,
             deployment: scenario.fleet.decoding().summary(),
             load: self.load.describe(),
+            stability: Stability::Unsure,
+            sustained_share: None,
+            flow: self.flow,
+            support: Support::Unchecked,
+            unchecked: Vec::new(),
+            backings: Vec::new(),
             num_prompts: self.load.count(),
             completed,
             rejected: self.too_long + self.refused,
@@ -129,7 +130,7 @@ impl<'a> Metrics<'a> {
                 .map(|(tally, class)| tally.summarise(class, duration))
                 .collect(),
             conversations: self.sessions.conversations(),
-            makespan: self.sessions.makespan(),
+            makespan: self.sessions.makespan(run.start),
             latencies: self.all.latencies(Distribution::of_histogram(&run.token_gaps)),
         }
     }
@@ -156,11 +157,7 @@ impl<'a> Metrics<'a> {
                 "{} requests met a full queue and {} timed out; latencies cover only the others",
                 self.refused, self.aborted
             );
-            warnings.push(Warning::new(WarningKind::Overloaded, message));
-        }
-        // Rollouts are meant to queue.
-        if !(self.load.is_batch && self.load.has_samples()) {
-            warnings.extend(self.backlog.warning().or_else(|| self.held_back()));
+            warnings.push(Warning::new(WarningKind::Dropped, message));
         }
         warnings.extend(ignored_priorities(scenario));
         if self.preemptions as f64 > NOTABLE_PREEMPTIONS * self.all.completed() as f64 {
@@ -172,17 +169,6 @@ impl<'a> Metrics<'a> {
             warnings.push(Warning::new(WarningKind::Preemptions, message));
         }
         warnings
-    }
-
-    /// A warning if the concurrency cap kept the client from sending at the rate asked for.
-    fn held_back(&self) -> Option<Warning> {
-        let (planned, sent) = (self.load.last_arrival().secs(), self.last_sent.secs());
-        let message = format!(
-            "the server is overloaded: --max-concurrency stretched {planned:.1} s of arrivals over \
-             {sent:.1} s, and that wait is in no latency; lower the load, or add replicas"
-        );
-        let is_late = planned > 0.0 && Backlog::is_notable(sent - planned, planned);
-        is_late.then(|| Warning::new(WarningKind::Overloaded, message))
     }
 }
 

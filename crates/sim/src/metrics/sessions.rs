@@ -71,10 +71,10 @@ impl<'a> Sessions<'a> {
         })
     }
 
-    pub fn makespan(mut self) -> Option<Makespan> {
+    pub fn makespan(mut self, start: Nanos) -> Option<Makespan> {
         let ends = self.spans.values().filter(|_| self.load.is_batch).map(|(_, end)| end.secs());
         self.ends_s.extend(ends);
-        let mut by = |percent| stats::percentile(&mut self.ends_s, percent);
+        let mut by = |percent| Some(stats::percentile(&mut self.ends_s, percent)? - start.secs());
         let (p50_s, p90_s, p99_s, total_s) = (by(50.0)?, by(90.0)?, by(99.0)?, by(100.0)?);
         let tail_share = (total_s - p90_s) / total_s.max(f64::MIN_POSITIVE);
         Some(Makespan { p50_s, p90_s, p99_s, total_s, tail_share })

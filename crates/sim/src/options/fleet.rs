@@ -16,7 +16,7 @@ use super::{DeploymentOptions, values};
 #[command(next_help_heading = "Routing")]
 #[non_exhaustive]
 pub struct RoutingOptions {
-    /// Which replica gets a request [default: round-robin; least-loaded in a decode pool]
+    /// Which replica, and which DP rank, gets a request [default: round-robin; least-loaded in a decode pool]
     #[arg(long, value_name = "NAME")]
     pub router: Option<RouterName>,
     /// How stale the router's view of the replicas is [default: 0]
@@ -164,6 +164,15 @@ pub enum RouterName {
     /// Cache overlap, weighed against load
     #[value(alias = "prefix_aware")]
     PrefixAware,
+}
+
+impl RouterName {
+    /// Whether, when it is asked for, it addresses DP ranks. A replica's own balancer already picks
+    /// the least loaded one.
+    #[doc(hidden)]
+    pub fn picks_ranks(self) -> bool {
+        self != Self::LeastLoaded
+    }
 }
 
 impl fmt::Display for RouterName {

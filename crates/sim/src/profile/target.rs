@@ -7,6 +7,7 @@ use servesim_files::excerpt;
 use servesim_model::{Formats, Gpu, Layout, Shard};
 
 use super::{Embedded, Narrowing, Part, Profile};
+use crate::support::Profiled;
 use crate::{Engine, PerFigure, Version};
 
 /// A deployment, as far as it decides whether a measurement holds.
@@ -141,6 +142,19 @@ impl Applied<'_> {
             Some((_, false)) => narrowing.same_layout,
             _ => narrowing.other_layout,
         }
+    }
+
+    /// How much of this deployment the profile's real runs had. Times of parts alone check nothing.
+    pub fn profiled(&self) -> Profiled {
+        let here = &self.target;
+        let of = |there: &Target| match there.differences(here).is_empty() {
+            true if there.has_layout_of(here) => Profiled::Everything,
+            true => Profiled::AllButLayout,
+            false if (&there.gpu, there.engine) == (&here.gpu, here.engine) => Profiled::Gpu,
+            false => Profiled::Nothing,
+        };
+        let has_runs = self.profile.errors.is_some_and(|errors| errors.runs > 0);
+        self.profile.valid_for.iter().filter(|_| has_runs).map(of).max().unwrap_or_default()
     }
 
     /// The bytes by which this deployment's KV cache was found larger than the estimate.

@@ -19,6 +19,12 @@ pub const VERIFIED_TOKENS: &str = "verified_tokens";
 pub const MTP_DRAFTS: &str = "mtp_drafts";
 /// Candidates for each draft. Only a chain, of width 1, is simulated.
 pub const DRAFT_WIDTH: &str = "draft_width";
+/// Whether KV is offloaded to host memory.
+pub const OFFLOADS: &str = "offloads";
+/// The host memory for each GPU's KV, in 10^9 bytes.
+pub const HOST_GB_PER_GPU: &str = "host_gb_per_gpu";
+/// The same in bytes.
+pub const HOST_BYTES_PER_GPU: &str = "host_bytes_per_gpu";
 /// A file with more settings.
 pub const CONFIG_FILE: &str = "config_file";
 
@@ -157,6 +163,8 @@ const SGLANG: &[Flag] = &[
     flag("--page-size", "block_size", Value),
     flag("--max-total-tokens", "max_total_tokens", Value),
     flag("--max-total-tokens", KV_TOKENS, Value),
+    flag("--enable-hierarchical-cache", OFFLOADS, On),
+    flag("--hicache-size", HOST_GB_PER_GPU, Value),
     flag("--max-prefill-tokens", "max_prefill_tokens", Value),
     flag("--schedule-policy", "scheduling_policy", Choice(&[("fcfs", "fcfs"), ("lpm", "lpm")])),
     flag("--schedule-conservativeness", "schedule_conservativeness", Value),
@@ -192,6 +200,7 @@ const TRTLLM: &[Flag] = &[
     flag("--max_num_tokens", "max_num_batched_tokens", Value),
     flag("kv_cache_config.tokens_per_block", "block_size", Value),
     flag("kv_cache_config.max_tokens", KV_TOKENS, Value),
+    flag("kv_cache_config.host_cache_size", HOST_BYTES_PER_GPU, Value),
     flag("kv_cache_config.enable_block_reuse", "enable_prefix_caching", On),
     flag("enable_chunked_prefill", "enable_chunked_prefill", On),
     flag("disable_overlap_scheduler", "async_scheduling", Off),

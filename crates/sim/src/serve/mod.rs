@@ -79,3 +79,8 @@ fn block_size(options: &DeploymentOptions) -> u32 {
     let default = if options.engine == Some(Engine::Trtllm) { trtllm::BLOCK_SIZE } else { 1 };
     options.scheduler.block_size.unwrap_or(default)
 }
+
+/// The GPUs that share one DP rank's KV.
+fn gpus_per_rank(options: &DeploymentOptions) -> f64 {
+    f64::from(options.tp.unwrap_or(1)) * f64::from(options.pp.unwrap_or(1))
+}

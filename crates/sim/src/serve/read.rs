@@ -2,16 +2,17 @@
 
 use std::path::Path;
 
-use servesim_base::{Error, Result};
+use servesim_base::{Bytes, Error, Result};
 use servesim_files::excerpt;
 use servesim_model::Model;
 
 use super::flags::{
-    ATTENTION_DP, ATTENTION_DP_SIZE, DRAFT_WIDTH, Form, KV_TOKENS, MTP_DRAFTS, VERIFIED_TOKENS,
+    ATTENTION_DP, ATTENTION_DP_SIZE, DRAFT_WIDTH, Form, HOST_BYTES_PER_GPU, HOST_GB_PER_GPU,
+    KV_TOKENS, MTP_DRAFTS, OFFLOADS, VERIFIED_TOKENS,
 };
 use super::settings::{self, Setting};
 use super::shell::Launch;
-use super::{Values, block_size};
+use super::{Values, block_size, gpus_per_rank};
 use crate::{DeploymentOptions, Engine, Options, SpeculativeMethod};
 
 /// What a server's command says.
@@ -32,6 +33,16 @@ pub fn read(line: &str, engine: Engine) -> Result<Reading> {
             None if ignored.contains(&setting.name) => {}
             None => ignored.push(setting.name),
         }
+    }
+    // SGLang's size counts only with its switch, and without a size it has a ratio that we lack.
+    if values.contains_key(OFFLOADS) != values.get(HOST_GB_PER_GPU).is_some_and(|it| it != "0") {
+        let half = if values.contains_key(OFFLOADS) {
+            "enable-hierarchical-cache"
+        } else {
+            "hicache-size"
+        };
+        values.remove(HOST_GB_PER_GPU);
+        ignored.push(format!("--{half}"));
     }
     let names_drafter = values.contains_key("speculative_model");
     let mut options = into_options(values, engine)?;
@@ -73,6 +84,7 @@ fn into_options(mut values: Values, engine: Engine) -> Result<DeploymentOptions>
         values.extend(values.get("tp").cloned().map(|gpus| ("ep", gpus)));
     }
     values.remove(DRAFT_WIDTH);
+    let host_bytes = host_bytes_per_gpu(&mut values)?;
     let attention_dp = values.remove(ATTENTION_DP).is_some_and(|it| it == "true");
     let [attention_ranks, kv_tokens, verified, mtp_drafts] =
         [ATTENTION_DP_SIZE, KV_TOKENS, VERIFIED_TOKENS, MTP_DRAFTS].map(|name| {
@@ -102,10 +114,23 @@ fn into_options(mut values: Values, engine: Engine) -> Result<DeploymentOptions>
     if let Some(tokens) = kv_tokens? {
         options.scheduler.num_gpu_blocks_override = tokens.checked_div(block_size(&options));
     }
+    if let Some(bytes) = host_bytes {
+        options.offload.kv_offloading_size = Some(bytes.gib() * gpus_per_rank(&options));
+    }
     let drafts = &mut options.speculation.num_speculative_tokens;
     *drafts = mtp_drafts?.or(*drafts).or(verified?.map(|tokens| tokens.saturating_sub(1)));
     infer_method(&mut options);
     Ok(options)
+}
+
+/// Takes out the host memory that SGLang or TensorRT-LLM is given for each GPU's KV.
+fn host_bytes_per_gpu(values: &mut Values) -> Result<Option<Bytes>> {
+    let is_on = values.remove(OFFLOADS).is_none_or(|it| it == "true");
+    let sizes = [(HOST_GB_PER_GPU, 1_000_000_000), (HOST_BYTES_PER_GPU, 1)];
+    let given = sizes.into_iter().find_map(|(name, unit)| Some((values.remove(name)?, unit)));
+    let Some((text, unit)) = given.filter(|_| is_on) else { return Ok(None) };
+    let fault = Error::new(format!("`{}` is not a size of host cache", excerpt(&text)));
+    Ok(Some(Bytes(unit) * text.parse().map_err(|_| fault.fix("write a whole number"))?))
 }
 
 /// These engines count all GPUs of a stage as TP, where ours are `tp` x `dp`.

@@ -1,14 +1,14 @@
 //! From our options to a server's command.
 
 use serde_json::{Map, Value};
-use servesim_base::{Error, Result};
+use servesim_base::{Bytes, Error, Result};
 use servesim_model::{KvDtype, Model};
 
 use super::flags::{
-    self, ATTENTION_DP, ATTENTION_DP_SIZE, CONFIG_FILE, DRAFT_WIDTH, Flag, Form, KV_TOKENS,
-    MTP_DRAFTS, VERIFIED_TOKENS,
+    self, ATTENTION_DP, ATTENTION_DP_SIZE, CONFIG_FILE, DRAFT_WIDTH, Flag, Form,
+    HOST_BYTES_PER_GPU, HOST_GB_PER_GPU, KV_TOKENS, MTP_DRAFTS, OFFLOADS, VERIFIED_TOKENS,
 };
-use super::{Values, block_size};
+use super::{Values, block_size, gpus_per_rank};
 use crate::{DeploymentOptions, Engine, Options, SpeculativeMethod};
 
 pub fn write(options: &DeploymentOptions) -> Result<String> {
@@ -59,6 +59,11 @@ fn in_engine_terms(options: &DeploymentOptions, engine: Engine) -> Result<Values
     }
     if let Some(blocks) = options.scheduler.num_gpu_blocks_override {
         values.insert(KV_TOKENS, (u64::from(blocks) * u64::from(block_size(options))).to_string());
+    }
+    if let Some(gib) = options.offload.kv_offloading_size.filter(|&gib| gib > 0.0) {
+        let bytes = Bytes::from_gib(gib / gpus_per_rank(options)).0;
+        values.extend([(OFFLOADS, true.to_string()), (HOST_BYTES_PER_GPU, bytes.to_string())]);
+        values.insert(HOST_GB_PER_GPU, bytes.div_ceil(1_000_000_000).to_string());
     }
     if let Some(drafts) = options.speculation.num_speculative_tokens {
         values.insert(DRAFT_WIDTH, 1.to_string());

@@ -8,6 +8,7 @@
 mod folds;
 mod page;
 mod scores;
+mod support;
 mod widths;
 
 use std::path::{Path, PathBuf};
@@ -59,9 +60,16 @@ fn run(arguments: &Arguments) -> Result<()> {
     }
     let figures = scores::figures(&runs);
     figures.iter().for_each(|(name, percent)| println!("{percent:6.1}%  {name}"));
+    let scored = support::scored(&runs, &arguments.data.join("field/runs.csv"))?;
+    let scored_file = in_repository("crates/sim/data/scored.json");
     if arguments.check {
+        if scored != read_json(&scored_file)? {
+            let error = Error::new("it is out of date").at(scored_file.display());
+            return Err(error.fix("run this without --check"));
+        }
         return check(&figures, &read_json(&figures_file)?);
     }
+    write_json(scored_file, &scored)?;
     write_json(&figures_file, &figures)?;
     write_json(in_repository("crates/sim/data/widths.json"), &widths::fit_all(&runs))?;
     let peer = scores::read_peer(&arguments.data.join("benchmarks/aisimulate_sample.csv"))?;

@@ -15,17 +15,20 @@ use std::path::{Path, PathBuf};
 use rayon::iter::{ParallelBridge, ParallelIterator};
 use serde::{Deserialize, Serialize};
 use servesim_base::{Error, Interrupt, Result, memory};
-use servesim_sim::{LoadCache, Options, Scenario};
+use servesim_sim::{LoadCache, Options, Scenario, Stability, Summary};
 
 pub use self::fingerprint::identify_build;
 pub use self::reading::{Flaw, Reading};
 pub(crate) use self::runner::Runner;
+pub(crate) use self::target::Metric;
 pub use self::target::Target;
 use self::watch::Watch;
 
-/// How often a run that has not settled is made longer, and by how much each time.
-const EXTENSIONS: u32 = 3;
-const EXTENSION_FACTOR: u32 = 4;
+/// A run is made at most this many times longer at once, and no longer than this many requests.
+const MOST_EXTENSION: f64 = 16.0;
+const MOST_REQUESTS: f64 = 1e6;
+/// A run still fills up if its last quarter is served this many times slower than its second.
+const STILL_FILLING: f64 = 1.1;
 
 /// One simulation, and what to measure in it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -41,12 +44,28 @@ pub struct Job {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Criteria {
     pub targets: Vec<Target>,
-    /// Whether to stop as soon as a target is certain to be missed.
-    pub stop_early: bool,
+    /// The run stops as soon as one of these is certain to be missed. Without any, it goes on.
+    pub stop_at: Option<Vec<Target>>,
     /// No deployment is blamed for turning away a request longer than this.
     pub longest_request: u32,
-    /// A run is made longer until its arrivals go on for this many times as long as a request.
+    /// A steady load is made longer until it lasts this many times as long as a request,
     pub least_lifetimes: f64,
+    /// and, with this, until its requests have stopped slowing down.
+    pub must_settle: bool,
+    /// What its stability has to be.
+    pub stability: Required,
+    /// Whether unchecked pools run at the slow end of their interval.
+    pub is_cautious: bool,
+}
+
+/// What is asked of a run's stability, from the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Required {
+    /// A batch only has to end.
+    Nothing,
+    /// Another run of the same deployment shows that it is steady.
+    NotOverloaded,
+    Steady,
 }
 
 /// What a job found, or why it could not run.
@@ -80,34 +99,60 @@ impl Job {
         reading.map_err(|error| error.to_string())
     }
 
-    /// A short run can hide a queue that never stops growing, so one in doubt is made longer.
+    /// A run of a steady load shows little until the deployment has filled up, so it is made longer.
     fn run_until_settled(&self, criteria: &Criteria, loads: &LoadCache) -> Result<Reading> {
         let mut options = self.options.clone();
-        let is_endless = options.load.workload.is_none() && options.load.rate_schedule.is_none();
-        let mut extensions = 0..EXTENSIONS;
         loop {
             let scenario = loads.scenario(&options)?;
-            let (mut reading, is_in_doubt) = judge(&scenario, criteria)?;
-            let has_a_chance = reading.is_within(&criteria.targets);
-            let count = options.load.num_prompts.filter(|_| is_endless);
-            let Some(count) = count.filter(|_| is_in_doubt && has_a_chance) else {
-                return Ok(reading);
-            };
-            let is_overloaded_again = reading.flaw.is_some() && extensions.start > 0;
-            if reading.is_swamped || is_overloaded_again || extensions.next().is_none() {
-                reading.flaw.get_or_insert(Flaw::Unstable);
+            let scenario = if criteria.is_cautious { scenario.cautious() } else { scenario };
+            let mut watch = Watch::new(&scenario, criteria);
+            let run = scenario.simulation().observer(&mut watch).run_unsettled();
+            if let Some(reading) = watch.stopped() {
                 return Ok(reading);
             }
-            options.load.num_prompts = Some(count.saturating_mul(EXTENSION_FACTOR));
+            let mut summary = run?;
+            let reading = watch.read(&summary, Required::Nothing);
+            let limits = criteria.stop_at.as_ref().unwrap_or(&criteria.targets);
+            let has_a_chance = reading.meets(limits);
+            if !has_a_chance && criteria.stop_at.is_some() {
+                return Ok(Reading { flaw: reading.flaw.or(Some(Flaw::Hopeless)), ..reading });
+            }
+            let is_filling =
+                has_a_chance && criteria.must_settle && watch.slowdown() > STILL_FILLING;
+            let wanted = extension(&scenario, &summary, criteria, is_filling);
+            let times = wanted.min(MOST_REQUESTS / scenario.requests() as f64) as u32;
+            if let Some(count) = options.load.num_prompts.filter(|_| has_a_chance && times > 1) {
+                options.load.num_prompts = Some(count * times);
+                continue;
+            }
+            // A run that misses a target needs no probe to fail, unless it is to be shown.
+            let needs_probe = reading.is_within(&criteria.targets) || criteria.stop_at.is_none();
+            let most = if needs_probe { Required::Steady } else { Required::NotOverloaded };
+            let required = criteria.stability.min(most);
+            if required == Required::Steady {
+                scenario.settle(&mut summary)?;
+            }
+            let reading = watch.read(&summary, required);
+            return Ok(Reading {
+                flaw: reading.flaw.or(is_filling.then_some(Flaw::Unstable)),
+                ..reading
+            });
         }
     }
 }
 
-/// A run's reading, and whether a longer run might tell another story.
-fn judge(scenario: &Scenario, criteria: &Criteria) -> Result<(Reading, bool)> {
-    let mut watch = Watch::new(scenario, criteria);
-    let summary = scenario.simulation().observer(&mut watch).run();
-    watch.conclude(summary)
+/// How many times longer a run should be.
+fn extension(scenario: &Scenario, run: &Summary, criteria: &Criteria, is_filling: bool) -> f64 {
+    let (load, traits) = (&scenario.options().load, scenario.load_traits());
+    let is_endless = traits.is_paced && load.workload.is_none() && load.rate_schedule.is_none();
+    if !is_endless || run.stability == Stability::Overloaded {
+        return 1.0;
+    }
+    let shortfall = criteria.least_lifetimes * run.lifetime_s() / traits.period.secs();
+    let least = if is_filling { 3.0 } else { 1.0 };
+    // A longer run has longer lifetimes.
+    let wanted = if shortfall > 1.0 { 1.2 * shortfall } else { 1.0 };
+    wanted.max(least).ceil().min(MOST_EXTENSION)
 }
 
 /// Runs batches of jobs, here or elsewhere.
@@ -115,6 +160,9 @@ pub trait Executor: Sync {
     /// Runs every job, and passes each one's index and result to `done` as soon as it has them,
     /// in any order and from any thread. An error ends the study.
     fn run(&self, jobs: &[Job], done: &(dyn Fn(usize, JobResult) + Sync)) -> Result<()>;
+
+    /// Hears how the study stands, in a few words.
+    fn progress(&self, _status: &str) {}
 }
 
 /// Runs jobs on this machine's cores.

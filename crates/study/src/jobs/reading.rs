@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use servesim_base::Warning;
-use servesim_sim::{Bottleneck, Intervals, Summary};
+use servesim_sim::{Bottleneck, Intervals, Stability, Summary, Support};
 
 use super::Target;
 
@@ -15,6 +15,12 @@ pub(super) const DECODE_POOL: &str = "the decode pool";
 pub struct Reading {
     /// The numbers of `simulate --json`, by their keys there. None, if the run was stopped.
     pub figures: Map<String, Value>,
+    /// Whether the deployment keeps up with the load.
+    pub stability: Stability,
+    /// Whether real runs back the figures.
+    pub support: Support,
+    /// What the deployment has that no real run had.
+    pub(crate) unchecked: Vec<String>,
     /// Where the real figures lie nine times in ten.
     pub(crate) intervals: Option<Intervals>,
     /// Doubts about them.
@@ -25,8 +31,8 @@ pub struct Reading {
     pub(crate) num_prompts: Option<u32>,
     /// Whether more decode replicas would help more than more prefill replicas.
     pub(crate) blames_decode: bool,
-    /// Whether requests came much faster than they were served.
-    pub(crate) is_swamped: bool,
+    /// Whether its running requests fill the KV cache or all slots.
+    pub(crate) is_full: bool,
     /// The part that is nearest to its capacity, in a few words.
     pub(crate) bottleneck: String,
     /// How many times the simulated TTFT and TPOT the real ones may well be.
@@ -40,7 +46,7 @@ pub struct Reading {
 pub enum Flaw {
     /// It was stopped, as a target was out of reach.
     Hopeless,
-    /// Its queue kept growing.
+    /// It is not steady.
     Unstable,
     /// Requests were turned away or timed out.
     Dropped,
@@ -56,8 +62,12 @@ impl Reading {
         figures.shift_insert(0, "gpus".to_owned(), gpus.into());
         Self {
             figures,
+            stability: summary.stability,
+            support: summary.support,
+            unchecked: summary.unchecked.clone(),
             intervals: summary.intervals,
             warnings: summary.warnings.clone(),
+            is_full: is_full(summary),
             bottleneck: bottleneck(summary),
             model_error: model_error(summary),
             ..Self::default()
@@ -92,17 +102,21 @@ fn model_error(Summary { intervals, latencies, .. }: &Summary) -> [f64; 2] {
     })
 }
 
-fn bottleneck(summary: &Summary) -> String {
+fn is_full(summary: &Summary) -> bool {
     /// A mean use from which peaks reach the cap.
     const NEARLY_FULL: f64 = 0.8;
-    let fleet = &summary.fleet;
-    let is_full = fleet.pools.last().is_some_and(|pool| pool.occupancy > NEARLY_FULL);
-    let part = match fleet.bottleneck {
+    summary.fleet.pools.last().is_some_and(|pool| pool.occupancy > NEARLY_FULL)
+}
+
+fn bottleneck(summary: &Summary) -> String {
+    let part = match summary.fleet.bottleneck {
         _ if summary.preemptions > 0 => "KV cache memory",
         Some(Bottleneck::Prefill) => "the prefill pool",
         Some(Bottleneck::Transfer) => "the links between the pools",
         Some(_) => DECODE_POOL,
-        None if is_full => "room for running requests, in the KV cache or under --max-num-seqs",
+        None if is_full(summary) => {
+            "room for running requests, in the KV cache or under --max-num-seqs"
+        }
         None => {
             let largest = summary.ledger.iter().max_by(|a, b| a.ms.total_cmp(&b.ms));
             let name = largest.map(|it| format!(", whose largest part is `{}`", it.component));

@@ -64,6 +64,10 @@ impl<'a> Runner<'a> {
         state.into_inner().unwrap_or_else(PoisonError::into_inner).2
     }
 
+    pub fn progress(&self, status: &str) {
+        self.executor.progress(status);
+    }
+
     /// Ends the study, and says how many different jobs it took.
     pub fn finish(self) -> usize {
         self.journal.into_iter().for_each(Journal::close);

@@ -1,10 +1,12 @@
 //! The answer to a planning question.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 use servesim_base::Warning;
 use servesim_model::Layout;
-use servesim_sim::{Engine, Intervals, Options, Role};
+use servesim_sim::{Engine, Intervals, Options, Role, RouterName, Stability, Support};
 
 use super::Goal;
 use crate::jobs::{Flaw, Target};
@@ -25,10 +27,16 @@ pub struct Plan {
     pub max_gpus: u32,
     /// Best first, each with another layout. There is at least one.
     pub candidates: Vec<Candidate>,
+    /// For each type of GPU, the best deployment on it alone, or else the nearest miss. `None` if
+    /// the model does not fit.
+    pub best_by_gpu: BTreeMap<String, Option<Candidate>>,
     /// What stops the first from taking more load, or from meeting the targets.
     pub limit: Option<String>,
     /// The `vllm bench serve` line that measures the first.
     pub bench_command: String,
+    /// The file of requests that it sends, where flags cannot describe the load.
+    /// `simulate --bench-dataset` writes it.
+    pub bench_dataset: Option<String>,
     /// Of the candidates' points at any load, those that no other beats in both speeds.
     pub pareto_front: Vec<FrontPoint>,
     /// How many different runs it took.
@@ -47,6 +55,15 @@ pub struct Candidate {
     pub meets_slo: bool,
     /// What went wrong in a run, besides any target.
     pub flaw: Option<Flaw>,
+    /// Whether it keeps up with the load, however long that goes on. A batch need not.
+    pub stability: Stability,
+    /// Whether real runs back its figures.
+    pub support: Support,
+    /// What it has that no real run had.
+    pub unchecked: Vec<String>,
+    /// How many times longer than predicted its steps may take with the targets still met: the top
+    /// of their interval if it is unchecked, and otherwise 1.
+    pub caution: f64,
     /// One pool, or the prefill pool and the decode pool.
     pub pools: Vec<PlannedPool>,
     /// The load that it is planned for, by option: `request_rate`, `speedup` and so on.
@@ -59,6 +76,8 @@ pub struct Candidate {
     pub cost_per_hour: Option<f64>,
     /// That cost per million output tokens of the planned load.
     pub cost_per_million_output_tokens: Option<f64>,
+    /// What its GPUs cost until a batch is done.
+    pub cost: Option<f64>,
     /// The other numbers of its first confirming run, by their keys in `simulate --json`.
     #[serde(flatten)]
     pub figures: Map<String, Value>,
@@ -90,7 +109,11 @@ pub struct PlannedPool {
     pub replicas: u32,
     /// How many of them may be down.
     pub spare_replicas: u32,
-    /// The formats, drafts and scheduler's limits that are not the defaults, by option.
+    /// What must be in front of them, unless there is one and it needs none.
+    pub router: Option<RouterName>,
+    /// Whether that has to address each DP rank.
+    pub routes_to_ranks: bool,
+    /// The formats, drafts, offload and scheduler's limits that are not the defaults, by option.
     pub settings: Map<String, Value>,
     /// What starts one.
     pub serve_command: String,

@@ -27,12 +27,10 @@ impl Boundary {
         self.passed
     }
 
-    /// The last value that failed, if any did.
-    pub fn failed(&self) -> Option<i32> {
-        self.failed
-    }
-
     fn next(&self) -> Option<i32> {
+        if self.range.is_empty() {
+            return None;
+        }
         let next = match (self.failed, self.passed) {
             (None, None) => self.guess,
             (Some(failed), None) => failed + self.stride,

@@ -2,17 +2,15 @@
 
 use servesim_base::{Error, Result};
 use servesim_model::Model;
-use servesim_sim::{Engine, LoadOptions, Role};
+use servesim_sim::{BenchDataset, DeploymentOptions, Engine, LoadOptions, Role, Scenario};
 use servesim_workload::Lengths;
 
-use super::shapes::Shape;
-use crate::jobs::Reading;
+use super::Candidate;
 
 /// What starts one replica. A pool of a disaggregated fleet also needs its engine's KV connector.
-pub fn serve(shape: &Shape) -> Result<String> {
-    let server = shape.server()?;
+pub fn serve(server: &DeploymentOptions, role: Role) -> Result<String> {
     let line = server.serve_command()?;
-    let connector = match (server.engine.unwrap_or_default(), shape.role) {
+    let connector = match (server.engine.unwrap_or_default(), role) {
         (_, Role::Aggregated) => return Ok(line),
         (Engine::Vllm, role) => {
             let role = if role == Role::Prefill { "kv_producer" } else { "kv_consumer" };
@@ -31,53 +29,76 @@ pub fn serve(shape: &Shape) -> Result<String> {
     Ok(format!("{command}{connector}{remark}"))
 }
 
-/// The `vllm bench serve` line that sends `load`, or one with the mean lengths and pace of its `run`.
-pub fn bench(model: &str, load: &LoadOptions, run: &Reading) -> Result<String> {
+/// The `vllm bench serve` line that sends a candidate's load, and whether it reads `dataset`.
+pub fn bench(candidate: &Candidate, dataset: &str) -> Result<(String, bool)> {
+    let (deployment, load) = (&candidate.options.deployment, &candidate.options.load);
+    let model = deployment.model.as_deref().unwrap_or_default();
     let is_ours = !model.contains('/') && Model::is_built_in(model);
     let alias = if is_ours { Model::load(model)?.aliases.into_iter().next() } else { None };
-    let model = alias.as_deref().unwrap_or(model);
-    let model = shlex::try_quote(model).map_err(|error| Error::new(error).at("--model"))?;
+    let model = quoted(alias.as_deref().unwrap_or(model))?;
+    let port = if candidate.pools[0].engine == Engine::Sglang { 30000 } else { 8000 };
 
-    let prefix = load.prefix_len.unwrap_or(0);
-    let mean = |key| run.figure(key) / run.figure("completed").max(1.0);
-    let (input, output) =
-        (mean("total_input_tokens") - f64::from(prefix), mean("total_output_tokens"));
-    // Later turns and classes have lengths of their own.
-    let is_plain = load.turns.is_none() && load.class.is_none();
-    let given = [load.input_len, load.output_len].map(|it| it.filter(|_| is_plain));
-    let middle = |lengths: Option<Lengths>, mean: f64| lengths.map_or(mean, Lengths::mean).round();
-    let mut flags = vec![
-        ("random-input-len", middle(given[0], input)),
-        ("random-output-len", middle(given[1], output)),
-    ];
-    let ranges = range_ratio(given.map(|lengths| load.range_ratio.unwrap_or(spread(lengths))));
-    // The rate of conversations or rollouts is not that of their requests.
-    let is_grouped = load.turns.is_some() || load.samples_per_prompt.is_some();
-    let is_uneven = match load.request_rate {
-        Some(rate) => is_grouped && rate.0.is_finite(),
-        None => load.rate_schedule.is_some() || load.workload.is_some(),
+    let drawn = drawn(load);
+    let requests = match &drawn {
+        Some(flags) => flags.clone(),
+        None => {
+            let scenario = Scenario::new(&candidate.options)?;
+            // Later turns are sent at their simulated times, which have the cap in them.
+            let cap = load.max_concurrency.filter(|_| !scenario.load_traits().has_conversations);
+            let numbers = flags([
+                ("timed-trace-sec-multiplier", Some(0.001)),
+                ("timed-trace-chunk-hash-size", Some(BenchDataset::chunk_size(&scenario).into())),
+                ("num-prompts", candidate.figures["completed"].as_f64()),
+                ("max-concurrency", cap.map(f64::from)),
+            ]);
+            format!("timed_trace --dataset-path {}{numbers}", quoted(dataset)?)
+        }
     };
-    let rate = is_uneven.then(|| (run.figure("request_throughput") * 1e3).round().max(1.0) / 1e3);
-    let optional = [
-        ("random-prefix-len", load.prefix_len.map(f64::from)),
-        ("num-prompts", Some(run.figure("num_prompts"))),
-        ("request-rate", rate.or(load.request_rate.map(|it| it.0))),
-        ("burstiness", load.burstiness.map(|it| it.0)),
-        ("max-concurrency", load.max_concurrency.map(f64::from)),
-    ];
-    flags.extend(optional.into_iter().filter_map(|(flag, value)| Some((flag, value?))));
-    let flags = String::from_iter(flags.iter().map(|(flag, value)| format!(" --{flag} {value}")));
-    Ok(format!(
-        "vllm bench serve --model {model} --dataset-name random{flags}{ranges} --ignore-eos \
+    let line = format!(
+        "vllm bench serve --model {model} --port {port} --dataset-name {requests} --ignore-eos \
          --percentile-metrics ttft,tpot,itl,e2el --save-result --result-filename bench.json"
-    ))
+    );
+    Ok((line, drawn.is_none()))
 }
 
-/// How far a uniform range reaches either way, as a share of its middle. Nothing else can be sent.
-fn spread(lengths: Option<Lengths>) -> f64 {
-    let ends = |it: Lengths| (f64::from(it.min()), f64::from(it.max()));
-    let uniform = lengths.filter(|&it| Lengths::new(it.min(), it.max()).is_ok_and(|all| all == it));
-    uniform.map(ends).map_or(0.0, |(min, max)| (1e3 * (max - min) / (max + min)).floor() / 1e3)
+/// The benchmark's random data set with the flags that draw `load`, if any do.
+fn drawn(load: &LoadOptions) -> Option<String> {
+    let LoadOptions {
+        workload, lengths_from, rate_schedule, turns, samples_per_prompt, class, ..
+    } = load;
+    let is_plain = workload.is_none() && lengths_from.is_none() && rate_schedule.is_none();
+    if !is_plain || turns.is_some() || samples_per_prompt.is_some() || class.is_some() {
+        return None;
+    }
+    let [input, output] = [(load.input_len, 1024.0), (load.output_len, 128.0)]
+        .map(|(lengths, usual)| lengths.map_or(Some((usual, 0.0)), middle_and_spread));
+    let (input, output) = (input?, output?);
+    let ranges = range_ratio([input.1, output.1].map(|it| load.range_ratio.unwrap_or(it)));
+    let numbers = flags([
+        ("random-input-len", Some(input.0)),
+        ("random-output-len", Some(output.0)),
+        ("random-prefix-len", load.prefix_len.map(f64::from)),
+        ("num-prompts", load.num_prompts.map(f64::from)),
+        ("request-rate", load.request_rate.map(|it| it.0)),
+        ("burstiness", load.burstiness.map(|it| it.0)),
+        ("max-concurrency", load.max_concurrency.map(f64::from)),
+    ]);
+    Some(format!("random{numbers}{ranges}"))
+}
+
+/// The middle of a uniform range, and how far it reaches either way as a share of that.
+fn middle_and_spread(lengths: Lengths) -> Option<(f64, f64)> {
+    let (min, max) = (f64::from(lengths.min()), f64::from(lengths.max()));
+    let is_uniform = Lengths::new(lengths.min(), lengths.max()).is_ok_and(|it| it == lengths);
+    is_uniform.then(|| (min.midpoint(max).round(), (1e3 * (max - min) / (max + min)).floor() / 1e3))
+}
+
+fn flags<const N: usize>(values: [(&str, Option<f64>); N]) -> String {
+    values.into_iter().filter_map(|(flag, value)| Some(format!(" --{flag} {}", value?))).collect()
+}
+
+fn quoted(word: &str) -> Result<String> {
+    Ok(shlex::try_quote(word).map_err(|error| Error::new(error).fix("remove it"))?.into_owned())
 }
 
 /// One number where that will do, as older versions of vLLM take no table.

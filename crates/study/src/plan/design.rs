@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 
+use servesim_base::Result;
 use servesim_model::Layout;
-use servesim_sim::{LoadOptions, Options, Role};
+use servesim_sim::{DeploymentOptions, LoadOptions, Options, Role, Support};
 
 use super::Goal;
 use super::question::Question;
-use super::shapes::Shape;
-use super::traffic::LOWEST_LEVEL;
+use super::shape::Shape;
+use super::traffic::{LOWEST_LEVEL, excess_levels};
+use crate::jobs::Reading;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Pool<'a> {
     pub shape: &'a Shape,
     /// Those that serve. Spares come on top.
     pub replicas: u32,
+    /// Whether it uses the host memory that its shape may.
+    pub offloads: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -26,8 +30,33 @@ pub struct Design<'a> {
 }
 
 impl<'a> Pool<'a> {
+    /// Offload only ever saves work, so the search starts with it, and takes it away at the end.
+    pub fn new(shape: &'a Shape, replicas: u32) -> Self {
+        Self { shape, replicas, offloads: shape.host_memory.is_some() }
+    }
+
     pub fn smallest(shape: &'a Shape) -> Self {
-        Self { shape, replicas: shape.counts[0] }
+        Self::new(shape, shape.counts[0])
+    }
+
+    /// Its shape's tuning with any offload, and without a router that has nothing to choose from.
+    pub fn tuning(self) -> Options {
+        let mut tuning = self.shape.tuning.clone();
+        let it = &mut tuning.deployment;
+        it.routing.router.take_if(|_| self.replicas * self.shape.layout.dp == 1);
+        if self.offloads {
+            it.offload.kv_offloading_size = self.shape.host_memory;
+        }
+        tuning
+    }
+
+    /// The options of one of its servers.
+    pub fn server(self) -> Result<DeploymentOptions> {
+        let mut server = self.shape.server()?;
+        if let Some(gib) = self.shape.host_memory.filter(|_| self.offloads) {
+            server.offload.kv_offloading_size.get_or_insert(gib);
+        }
+        Ok(server)
     }
 
     pub fn gpus(self, spares: u32) -> u32 {
@@ -60,17 +89,35 @@ impl<'a> Pool<'a> {
     }
 }
 
-impl Design<'_> {
+impl<'a> Design<'a> {
     pub fn is_split(&self) -> bool {
         self.pools.len() > 1
     }
 
-    /// The lower the simpler: one pool before two, then no pipeline, whose times are less sure.
-    pub fn complexity(&self) -> (bool, bool) {
-        (self.is_split(), self.pools.iter().any(|pool| pool.shape.layout.pp > 1))
+    pub fn support(&self) -> Support {
+        self.pools.iter().map(|pool| pool.shape.support).max().unwrap_or_default()
     }
 
-    /// Equal for designs that differ only in their sizes and their schedulers' settings.
+    /// The lower the surer and simpler: none unchecked, then one pool, then no pipeline.
+    pub fn complexity(&self) -> (bool, bool, bool) {
+        let has_stages = self.pools.iter().any(|pool| pool.shape.layout.pp > 1);
+        (self.support() == Support::Unchecked, self.is_split(), has_stages)
+    }
+
+    /// The host memory that it offloads KV to, in GiB for each DP rank.
+    pub fn host_memory(&self) -> f64 {
+        let Pool { shape, offloads, .. } = self.pools[0];
+        let chosen = shape.tuning.deployment.offload.kv_offloading_size;
+        shape.host_memory.filter(|_| offloads).or(chosen).unwrap_or(0.0)
+    }
+
+    /// The name of its GPUs, if they are all of one type.
+    pub fn gpu(&self) -> Option<&'a str> {
+        let name = &self.pools[0].shape.gpu_name;
+        self.pools.iter().all(|pool| pool.shape.gpu_name == *name).then_some(name)
+    }
+
+    /// Equal for designs that differ only in their sizes and settings.
     pub fn family(&self) -> Vec<usize> {
         self.pools.iter().map(|pool| pool.shape.family).collect()
     }
@@ -78,12 +125,12 @@ impl Design<'_> {
     /// What simulates it, with the spares down.
     pub fn options(&self, load: LoadOptions) -> Options {
         let mut options = self.pools[0].shape.shared.clone();
-        for pool @ Pool { shape, replicas } in &self.pools {
+        for pool @ Pool { shape, replicas, .. } in &self.pools {
             if shape.role == Role::Aggregated {
-                options.deployment = shape.place(options.overridden_by(&shape.tuning).deployment);
+                options.deployment = shape.place(options.overridden_by(&pool.tuning()).deployment);
                 options.deployment.replicas = Some(*replicas);
             } else {
-                let (ours, users) = (shape.tuning.to_flags().join(" "), shape.own_args());
+                let (ours, users) = (pool.tuning().to_flags().join(" "), shape.own_args());
                 pool.join(&mut options, shape.role, &format!("{ours} {}", users.unwrap_or("")));
             }
         }
@@ -116,17 +163,21 @@ impl Question {
                 .all(|(&gpu, used)| self.gpu_limits.get(gpu).is_none_or(|it| used <= it))
     }
 
-    /// The next best after a design that failed: one more replica, or a little less load.
+    /// The next best after a design that `missed`, as `fallbacks` did before it: one more replica,
+    /// or less load. The load falls ever faster, so that the search ends soon.
     pub(super) fn fallback<'a>(
         &self,
         failed: &Design<'a>,
-        blames_decode: bool,
+        missed: &Reading,
+        fallbacks: u32,
     ) -> Option<Design<'a>> {
-        match self.goal {
-            Goal::Cheapest => self.grown(failed, blames_decode),
-            Goal::Capacity => Some(Design { level: failed.level - 1, ..failed.clone() })
-                .filter(|it| it.level >= LOWEST_LEVEL),
+        const FALLBACKS_PER_DOUBLING: u32 = 3;
+        if self.goal == Goal::Cheapest {
+            return self.grown(failed, missed.blames_decode);
         }
+        let level =
+            failed.level - excess_levels(missed).max(1 << (fallbacks / FALLBACKS_PER_DOUBLING));
+        (level >= LOWEST_LEVEL).then(|| Design { level, ..failed.clone() })
     }
 
     /// With the next larger decode pool, or else first pool, if there are GPUs for it.

@@ -53,7 +53,7 @@ impl Question {
                     tokens_per_s_per_user: 1e3 / tpot_ms,
                     tokens_per_s_per_gpu: per_gpu,
                 }));
-                per_gpu > WORTHWHILE * std::mem::replace(before, per_gpu)
+                per_gpu > WORTHWHILE * std::mem::replace(before, per_gpu) && !reading.is_full
             });
         }
         points.sort_by(|a, b| b.tokens_per_s_per_user.total_cmp(&a.tokens_per_s_per_user));

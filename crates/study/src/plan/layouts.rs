@@ -3,35 +3,35 @@
 use std::num::NonZeroU32;
 
 use servesim_base::Result;
-use servesim_model::{Gpu, Layout};
+use servesim_model::{Gpu, Layout, Model};
 use servesim_sim::Role;
 
-use super::question::Question;
+use super::Space;
 
 /// No model gains from splitting its layers further.
 const MAX_TP: u32 = 16;
 const MAX_DP: u32 = 64;
 
-impl Question {
+impl Space {
     /// The name under which a pool's option is given: its own, or else the shared one.
     pub(super) fn name_for(&self, role: Role, name: &str) -> String {
         let own = format!("{role}_{name}");
-        if self.space.list(&own).is_some() { own } else { name.to_owned() }
+        if self.list(&own).is_some() { own } else { name.to_owned() }
     }
 
     /// The numbers listed for a pool's option, if any are.
     pub(super) fn listed(&self, role: Role, name: &str) -> Result<Option<Vec<u32>>> {
-        let numbers = self.space.numbers::<NonZeroU32>(&self.name_for(role, name))?;
+        let numbers = self.numbers::<NonZeroU32>(&self.name_for(role, name))?;
         Ok(numbers.map(|list| list.into_iter().map(u32::from).collect()))
     }
 
-    pub(super) fn layouts(&self, role: Role, gpu: &Gpu) -> Result<Vec<Layout>> {
+    pub(crate) fn layouts(&self, role: Role, model: &Model, gpu: &Gpu) -> Result<Vec<Layout>> {
         let [tps, pps, dps, eps] = ["tp", "pp", "dp", "ep"].map(|name| self.listed(role, name));
         let (tps, pps, dps, eps) = (tps?, pps?, dps?, eps?);
         let or = |listed: &Option<Vec<u32>>, usual| listed.clone().unwrap_or(usual);
         let doublings = |most: u32| Vec::from_iter((0..=most.max(1).ilog2()).map(|it| 1 << it));
-        let spreads = self.space.base.deployment.enable_expert_parallel;
-        let (experts, node) = (self.model.experts(), gpu.link.domain);
+        let spreads = self.base.deployment.enable_expert_parallel;
+        let (experts, node) = (model.experts(), gpu.link.domain);
 
         let mut layouts = Vec::new();
         for tp in or(&tps, doublings(node.min(MAX_TP))) {

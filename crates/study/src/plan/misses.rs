@@ -6,12 +6,13 @@ use servesim_base::{Error, Result};
 use servesim_sim::Role;
 
 use super::Goal;
+use super::contender::{Contender, Stage};
 use super::design::{Design, Pool};
 use super::question::Question;
-use super::search::Contender;
-use super::shapes::{Shape, product};
+use super::shape::Shape;
+use super::shapes::product;
 use super::traffic::LEVELS_PER_DOUBLING;
-use crate::jobs::{Reading, Runner};
+use crate::jobs::Runner;
 
 /// The pairs of pools that are tried, at most.
 const PAIRS: usize = 24;
@@ -19,32 +20,37 @@ const PAIRS: usize = 24;
 const LIGHT_LOAD: i32 = 5 * LEVELS_PER_DOUBLING;
 
 impl Question {
-    /// Every shape at its largest, run to the end. The nearest of each family, nearest first.
+    /// Every shape at its largest, run to the end. The nearest of `top` families, nearest first.
     pub(super) fn nearest_misses<'a>(
         &self,
-        shapes: &'a [Shape],
+        shapes: &[&'a Shape],
+        top: usize,
         runner: &mut Runner,
     ) -> Result<Vec<Contender<'a>>> {
         let designs = self.largest(shapes);
-        let runs = self.confirming_runs();
-        let results = runner.run(designs.iter().map(|design| self.job(design, runs[0], false)))?;
+        let results = runner
+            .run(designs.iter().map(|design| self.first_job(design, self.criteria(false))))?;
         let refusal = results.iter().find_map(|result| result.clone().err());
-        let ran = designs.into_iter().zip(results).filter_map(|(it, run)| Some((it, [run.ok()?])));
-        let mut ran = Vec::from_iter(ran);
-        ran.sort_by(|a, b| self.distance(&a.1).total_cmp(&self.distance(&b.1)));
+        let ran = designs.into_iter().zip(results).filter_map(|(design, run)| {
+            let mut miss = Contender::new(design, Stage::Running);
+            miss.evidence.readings.push(run.ok()?);
+            Some(miss)
+        });
+        let mut misses = Vec::from_iter(ran);
+        misses.sort_by(|a, b| self.distance(a).total_cmp(&self.distance(b)));
         let mut families = BTreeSet::new();
-        ran.retain(|(design, _)| families.insert(design.family()));
+        misses.retain(|it| families.insert(it.design.family()));
+        misses.truncate(top);
 
-        let mut misses = Vec::new();
-        for (design, first) in ran.into_iter().take(self.top) {
-            // One that passed this run failed on another seed, which is the miss to show.
-            let runs = if self.is_met_by(&first) { &runs[..] } else { &runs[..1] };
-            let results = runner.run(runs.iter().map(|&run| self.job(&design, run, false)))?;
-            let mut miss = Contender::new(design);
-            miss.readings = results.into_iter().collect::<Result<_, _>>().map_err(Error::new)?;
-            misses.push(miss);
+        // One that passed this run failed on another seed, which is the miss to show.
+        for Contender { design, evidence, .. } in &mut misses {
+            if evidence.readings[0].meets(&self.targets) {
+                let results = runner.run(self.remaining_jobs(design, evidence))?;
+                let readings: Result<Vec<_>, _> = results.into_iter().collect();
+                evidence.readings.extend(readings.map_err(Error::new)?);
+            }
         }
-        misses.sort_by(|a, b| self.distance(&a.readings).total_cmp(&self.distance(&b.readings)));
+        misses.sort_by(|a, b| self.distance(a).total_cmp(&self.distance(b)));
         if misses.is_empty() {
             return Err(refusal.map_or_else(|| self.too_few_gpus(), Error::new));
         }
@@ -52,23 +58,28 @@ impl Question {
     }
 
     /// A design that is merely too slow is nearer than any that cannot keep up or drops requests.
-    fn distance(&self, readings: &[Reading]) -> f64 {
+    fn distance(&self, Contender { evidence, .. }: &Contender) -> f64 {
         const FAR: f64 = 1e12;
-        match readings.iter().find(|it| it.flaw.is_some()) {
+        match evidence.readings.iter().find(|it| it.flaw.is_some()) {
             Some(flawed) => FAR * (1.0 + 1.0 / (1.0 + flawed.figure("output_throughput"))),
-            None => self.strain(readings),
+            None => self.strain(evidence),
         }
     }
 
-    fn largest<'a>(&self, shapes: &'a [Shape]) -> Vec<Design<'a>> {
+    fn largest<'a>(&self, shapes: &[&'a Shape]) -> Vec<Design<'a>> {
         let design = |pools: Vec<Pool<'a>>| {
             let light = self.traffic.busy_level(1) - LIGHT_LOAD;
             Design { pools, level: if self.goal == Goal::Capacity { light } else { 0 } }
         };
-        let of = |role| Vec::from_iter(shapes.iter().filter(|shape| shape.role == role));
-        let whole = of(Role::Aggregated).into_iter().filter_map(|shape| {
-            Some(design(vec![Pool { shape, replicas: *shape.counts.last()? }]))
-        });
+        let of = |role| {
+            let all = shapes.iter().copied().filter(|shape| shape.role == role);
+            // The likeliest router stands for the others.
+            let router = all.clone().next().and_then(Shape::router);
+            Vec::from_iter(all.filter(|shape| shape.router() == router))
+        };
+        let whole = of(Role::Aggregated)
+            .into_iter()
+            .filter_map(|shape| Some(design(vec![Pool::new(shape, *shape.counts.last()?)])));
         let (prefill, decode) = (of(Role::Prefill), of(Role::Decode));
         let pairs = product(&prefill, &decode).filter(|(a, b)| a.shared == b.shared);
         let mut split = Vec::from_iter(pairs.filter_map(|(&prefill, &decode)| {

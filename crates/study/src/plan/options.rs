@@ -21,6 +21,9 @@ pub struct PlanOptions {
     #[arg(long, value_delimiter = ',', value_name = "FIGURE=LIMIT")]
     #[serde(default)]
     pub slo: Vec<Target>,
+    /// Finish --num-prompts or the --workload within this time, as a batch
+    #[arg(long, value_name = "SECONDS")]
+    pub deadline: Option<f64>,
     /// What to find [default: cheapest if a load is given, or else capacity]
     #[arg(long)]
     pub goal: Option<Goal>,
@@ -37,6 +40,9 @@ pub struct PlanOptions {
     /// Meet the targets with this many replicas of each pool down [default: 0]
     #[arg(long, value_name = "N")]
     pub spare_replicas: Option<u32>,
+    /// The host memory per GPU that KV offload may take where prompts share prefixes [default: 200]
+    #[arg(long, value_name = "GIB")]
+    pub max_host_memory: Option<f64>,
     /// Whether prefill and decode get pools of their own [default: auto]
     #[arg(long, value_name = "WHEN")]
     pub disaggregation: Option<Disaggregation>,
@@ -46,6 +52,10 @@ pub struct PlanOptions {
     /// Keep every run's result in this file, and reuse those that it holds
     #[arg(long, value_name = "FILE")]
     pub journal: Option<PathBuf>,
+    /// Where the benchmark finds the requests that its flags cannot describe; bench.jsonl if left out.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub bench_dataset: Option<PathBuf>,
     /// The deployments to choose from, and the load.
     #[command(flatten)]
     #[serde(flatten)]
@@ -56,11 +66,8 @@ impl PlanOptions {
     /// The files that any of its runs read.
     #[doc(hidden)]
     pub fn files_read(&self) -> Vec<PathBuf> {
-        let lists = ["gpu", "prefill_gpu", "decode_gpu"].map(|name| self.space.list(name));
-        let limited = self.gpu_limit.iter().map(|it| &it.gpu);
-        let gpus = lists.into_iter().flatten().flatten().chain(limited);
-        let gpu_files = gpus.filter(|it| !Gpu::is_built_in(it)).map(PathBuf::from);
-        gpu_files.chain(self.space.base.files_read()).collect()
+        let limited = self.gpu_limit.iter().map(|it| &it.gpu).filter(|it| !Gpu::is_built_in(it));
+        limited.map(PathBuf::from).chain(self.space.files_read()).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Disaggregated designs, put together from the pools that did best alone.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 use servesim_base::Result;
 use servesim_sim::Role;
@@ -8,7 +9,9 @@ use servesim_sim::Role;
 use super::Goal;
 use super::design::{Design, Pool};
 use super::question::Question;
-use super::shapes::{Shape, product};
+use super::screen::Open;
+use super::shape::Shape;
+use super::shapes::product;
 use super::traffic::{LEVELS_PER_DOUBLING, Traffic};
 use crate::jobs::Runner;
 
@@ -44,18 +47,23 @@ impl Question {
         shapes: &'a [Shape],
         runner: &mut Runner,
     ) -> Result<Vec<Screened<'a>>> {
-        let least_gpus = |shape: &Shape| Pool::smallest(shape).gpus(self.spares);
+        let hope = |shape| self.point(shape, *self.values(shape).start());
+        let least_gpus = |shape: &'a Shape| match self.goal {
+            Goal::Cheapest => hope(shape).0.gpus(self.spares),
+            Goal::Capacity => Pool::smallest(shape).gpus(self.spares),
+        };
         let mut usable = Vec::from_iter(shapes.iter().filter(|it| {
             it.role != Role::Aggregated && !it.is_too_slow && least_gpus(it) < self.max_gpus
         }));
         usable.sort_by_key(|it| least_gpus(it));
         let mut pools = Vec::new();
         for wave in usable.chunk_by(|a, b| least_gpus(a) == least_gpus(b)) {
-            let hopeful = wave.iter().copied().filter(|&shape| {
-                self.goal == Goal::Capacity || self.has_place(&pools, &(Pool::smallest(shape), 0))
-            });
-            let hopeful = Vec::from_iter(hopeful);
-            pools.extend(self.screen(&hopeful, runner)?.into_iter().flatten());
+            let hopeful =
+                wave.iter().copied().filter(|&shape| self.has_place(&pools, &hope(shape)));
+            let open = |shape| Open { shape, hardest: *self.values(shape).start(), easiest: None };
+            let hopeful = Vec::from_iter(hopeful.map(open));
+            let passed = hopeful.iter().zip(self.screen(&hopeful, runner)?);
+            pools.extend(passed.filter_map(|(it, value)| Some(self.point(it.shape, value?))));
         }
         pools.sort_by(|a, b| {
             self.expense(a).partial_cmp(&self.expense(b)).unwrap_or(Ordering::Equal)
@@ -69,7 +77,7 @@ impl Question {
         Ok(best)
     }
 
-    /// Whether too few of `others` are of this pool's kind and at least as good.
+    /// Whether too few families among `others` are of this pool's kind and at least as good.
     fn has_place(&self, others: &[Screened], pool: &Screened) -> bool {
         let ours = pool.0.shape;
         let rivals = others.iter().filter(|other| {
@@ -78,7 +86,7 @@ impl Question {
                 && self.expense(other) <= self.expense(pool)
                 && theirs.shared == ours.shared
         });
-        rivals.count() < KEPT
+        BTreeSet::from_iter(rivals.map(|other| other.0.shape.family)).len() < KEPT
     }
 
     /// The lower the better. Of two that cost the same, a pipeline comes second.

@@ -2,25 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use servesim_base::limits::{MAX_PLANNED_CLIENTS, MAX_PLANNED_GPUS, within};
+use servesim_base::limits::{MAX_PLANNED_CLIENTS, MAX_PLANNED_GPUS, MAX_SECONDS, within};
 use servesim_base::{Error, Result};
 use servesim_model::{Gpu, Model};
-use servesim_sim::{LoadOptions, Options, Role, RouterName};
+use servesim_sim::{LoadOptions, Options, Role};
 
-use super::design::Design;
 use super::traffic::Traffic;
 use super::{Disaggregation, Goal, PlanOptions, Space};
-use crate::jobs::{Criteria, Job, Target};
+use crate::jobs::{Criteria, Metric, Required, Target};
 
 const DEFAULT_ATTAINMENT: f64 = 0.9;
 /// A steady state shows only if arrivals go on for several times as long as a request takes.
-const LEAST_LIFETIMES: f64 = 6.0;
+const LEAST_LIFETIMES: f64 = 8.0;
+/// In GiB per GPU. Servers of eight data-centre GPUs usually have 2 TB, or 238 GiB for each.
+const HOST_MEMORY: f64 = 200.0;
 
 pub struct Question {
     pub space: Space,
     pub model: Model,
+    /// The longest request that every deployment has to take.
+    pub longest_request: u32,
     pub goal: Goal,
     pub targets: Vec<Target>,
+    /// In seconds.
+    pub deadline: Option<f64>,
     pub traffic: Traffic,
     /// The kinds of pool to look for.
     pub roles: Vec<Role>,
@@ -28,6 +33,8 @@ pub struct Question {
     /// By the GPU's own name, as are the prices.
     pub gpu_limits: BTreeMap<String, u32>,
     pub prices: BTreeMap<String, f64>,
+    /// In GiB per GPU.
+    pub host_memory: f64,
     pub spares: u32,
     pub top: usize,
 }
@@ -36,22 +43,27 @@ impl Question {
     pub fn new(options: &PlanOptions) -> Result<Self> {
         let space = options.space.over(&Options::default())?;
         let Options { deployment, load, .. } = &space.base;
-        let model = deployment.model.as_deref().ok_or_else(|| {
-            Error::new("no --model is given")
-                .fix("add one, such as --model qwen3-32b; `servesim list models` shows more")
-        })?;
+        let model = space.model()?;
         if deployment.scaling.autoscale.is_some() {
             let error = Error::new("a plan has a fixed size").at("--autoscale");
             return Err(error.fix("plan for the peak, then try autoscaling with `servesim sweep`"));
         }
         within("--max-concurrency", load.max_concurrency, 1..=MAX_PLANNED_CLIENTS)?;
-        let traffic = Traffic::new(load, options.headroom.unwrap_or(0.0))?;
-        let targets = targets(&options.slo, load)?;
+        let peak = peak(options.headroom.unwrap_or(0.0))?;
+        let asked = within("--deadline", options.deadline, 0.001..=MAX_SECONDS)?;
+        let mut targets = targets(&options.slo, load, asked)?;
+        let due = targets.iter_mut().find(|it| it.metric() == Metric::Duration);
+        let deadline = due.as_ref().map(|it| it.limit());
+        // More of a batch takes as much longer.
+        due.into_iter().for_each(|it| *it = it.loosened(1.0 / peak));
+        let peak = if deadline.is_some() { 1.0 } else { peak };
+        let longest_request = deployment.scheduler.max_model_len.unwrap_or(model.max_context);
+        let traffic = Traffic::new(&space.base, peak, deadline.is_some(), longest_request)?;
         if targets.is_empty() && traffic.is_closed_loop() {
             return Err(Error::new("any deployment keeps up with clients that wait for it")
                 .fix("add a target, such as --slo p99_tpot_ms=25, or use --request-rate"));
         }
-        let goal = goal(options.goal, load)?;
+        let goal = goal(options.goal, &traffic, Traffic::has_pace(load))?;
         let limits = options.gpu_limit.iter().map(|it| (&it.gpu, it.count));
         let gpu_limits = by_name("--gpu-limit", limits)?;
         let prices = deployment.scaling.price.iter().flatten().map(|it| (&it.gpu, it.per_hour));
@@ -61,15 +73,19 @@ impl Question {
             None => 64,
         };
         Ok(Self {
-            model: Model::load(model)?,
+            model,
+            longest_request,
             goal,
             targets,
+            deadline,
             traffic,
             roles: roles(options.disaggregation, &space)?,
             max_gpus: within("--max-gpus", options.max_gpus, 1..=MAX_PLANNED_GPUS)?
                 .unwrap_or(usual),
             gpu_limits,
             prices: by_name("--price", prices)?,
+            host_memory: within("--max-host-memory", options.max_host_memory, 0.0..=1e5)?
+                .unwrap_or(HOST_MEMORY),
             spares: within("--spare-replicas", options.spare_replicas, 0..=MAX_PLANNED_GPUS)?
                 .unwrap_or(0),
             top: within("--top", options.top, 1..=1000)?.unwrap_or(5) as usize,
@@ -77,38 +93,52 @@ impl Question {
         })
     }
 
-    /// The longest request that every deployment has to take.
-    pub fn longest_request(&self) -> u32 {
-        self.space.base.deployment.scheduler.max_model_len.unwrap_or(self.model.max_context)
+    /// The requests a second that must be served on average at level 0, if the load says.
+    pub fn demand(&self) -> Option<f64> {
+        let traits = self.traffic.traits;
+        let period_s =
+            Some(traits.period.secs()).filter(|_| traits.is_paced && !self.traffic.is_batch);
+        Some(self.traffic.peak * traits.requests as f64 / self.deadline.or(period_s)?)
     }
 
-    /// Whether each replica sees an even part of the traffic, so that a few stand for all.
-    pub fn splits_evenly(&self) -> bool {
-        let router = self.space.base.deployment.routing.router;
-        self.traffic.is_independent() && router.is_none_or(|it| it == RouterName::RoundRobin)
-    }
-
+    /// What a run must show by itself.
     pub fn criteria(&self, stop_early: bool) -> Criteria {
+        let is_batch = self.traffic.is_batch;
         Criteria {
             targets: self.targets.clone(),
-            stop_early,
-            longest_request: self.longest_request(),
-            least_lifetimes: LEAST_LIFETIMES,
+            stop_at: stop_early.then(|| self.targets.clone()),
+            longest_request: self.longest_request,
+            least_lifetimes: if is_batch { 0.0 } else { LEAST_LIFETIMES },
+            must_settle: false,
+            stability: if is_batch { Required::Nothing } else { Required::Steady },
+            is_cautious: true,
         }
     }
 
-    /// The job that judges `design` on the seed that is `run` after the user's.
-    pub fn job(&self, design: &Design, (run, length): (u32, u32), stop_early: bool) -> Job {
-        let options = design.options(self.traffic.run(design.level, run, length));
-        Job::new(options, Some(self.criteria(stop_early)))
+    /// Whether designs are ranked by what the whole batch costs, and not by the hour.
+    pub fn pays_by_the_batch(&self) -> bool {
+        self.deadline.is_some() && !self.prices.is_empty()
     }
 }
 
-fn goal(asked: Option<Goal>, load: &LoadOptions) -> Result<Goal> {
-    match (asked, Traffic::has_pace(load)) {
+fn peak(headroom: f64) -> Result<f64> {
+    if (0.0..=100.0).contains(&headroom) {
+        return Ok(1.0 + headroom);
+    }
+    let error = Error::new(format!("{headroom:?} is out of range")).at("--headroom");
+    Err(error.fix("use a share from 0, such as 0.3 for peaks 30% over the load"))
+}
+
+fn goal(asked: Option<Goal>, traffic: &Traffic, has_pace: bool) -> Result<Goal> {
+    match (asked, has_pace || traffic.is_batch) {
+        (Some(Goal::Capacity), _) if traffic.is_batch => {
+            Err(Error::new("a batch has no rate to raise")
+                .at("--goal capacity")
+                .fix("plan it with --deadline alone, or give a --request-rate and no deadline"))
+        }
         (Some(Goal::Cheapest), false) => {
             Err(Error::new("the cheapest deployment depends on the load")
-                .fix("add --request-rate, --max-concurrency or --workload"))
+                .fix("add --request-rate, --max-concurrency, --workload or --deadline"))
         }
         (None, true) => Ok(Goal::Cheapest),
         _ => Ok(asked.unwrap_or(Goal::Capacity)),
@@ -116,7 +146,7 @@ fn goal(asked: Option<Goal>, load: &LoadOptions) -> Result<Goal> {
 }
 
 /// The last target on each figure.
-fn targets(slo: &[Target], load: &LoadOptions) -> Result<Vec<Target>> {
+fn targets(slo: &[Target], load: &LoadOptions, deadline: Option<f64>) -> Result<Vec<Target>> {
     let mut targets: Vec<Target> = Vec::new();
     for target in slo {
         targets.retain(|earlier| earlier.key() != target.key());
@@ -133,6 +163,8 @@ fn targets(slo: &[Target], load: &LoadOptions) -> Result<Vec<Target>> {
         (false, true) if targets.is_empty() => targets.push(usual),
         _ => {}
     }
+    targets.retain(|it| deadline.is_none() || it.metric() != Metric::Duration);
+    targets.extend(deadline.map(Target::deadline));
     Ok(targets)
 }
 

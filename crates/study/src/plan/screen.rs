@@ -1,18 +1,26 @@
 //! Short, forgiving runs that tell each shape where to start: with how few replicas, or at how much
 //! load. A prefill or decode pool is screened alone, beside a pool that is never in its way.
 
+use std::ops::RangeInclusive;
+
 use servesim_base::Result;
-use servesim_sim::Role;
+use servesim_sim::{Role, RouterName};
 use servesim_workload::Lengths;
 
 use super::Goal;
 use super::boundary::Boundary;
 use super::design::{Design, Pool};
+use super::evidence::Trial;
 use super::question::Question;
-use super::shapes::Shape;
-use super::traffic::{HIGHEST_LEVEL, LEVELS_PER_DOUBLING, LOWEST_LEVEL};
-use crate::jobs::{Criteria, Job, JobResult, Runner, Target};
+use super::shape::Shape;
+use super::traffic::{HIGHEST_LEVEL, LEVELS_PER_DOUBLING, LOWEST_LEVEL, Traffic};
+use crate::jobs::{Criteria, Job, JobResult, Metric, Required, Runner};
 
+/// Shares of what a pool serves at most by its step times, which is a rough figure: one that it
+/// never sustains, one that it nearly always does, and the one where a search for capacity starts.
+pub const MOST_USAGE: f64 = 1.3;
+const SAFE_USAGE: f64 = 0.85;
+const FIRST_USAGE: f64 = 0.95;
 const REQUESTS: u32 = 300;
 /// How far a short run may overshoot a target, so that bad luck rules nothing out.
 const SLACK: f64 = 1.15;
@@ -24,65 +32,115 @@ const DECODE_SAMPLE: u32 = 4;
 const IDEAL_STEP_MS: f64 = 10.0;
 const IDEAL_BLOCKS: u32 = 1 << 28;
 
+/// The values of a shape's search that are still open: higher ones are easier. A value is an index
+/// into the shape's counts, or else minus the level of load.
+#[derive(Debug, Clone, Copy)]
+pub struct Open<'a> {
+    pub shape: &'a Shape,
+    pub hardest: i32,
+    /// Where to start and go no further, if a relative of the shape has shown where that is.
+    pub easiest: Option<i32>,
+}
+
 impl Question {
-    /// For each shape, the most ambitious pool of it that might pass, with its level of load.
-    pub(super) fn screen<'a>(
-        &self,
-        shapes: &[&'a Shape],
-        runner: &mut Runner,
-    ) -> Result<Vec<Option<(Pool<'a>, i32)>>> {
-        let criteria = Vec::from_iter(shapes.iter().map(|shape| self.forgiving(shape.role)));
-        let mut searches = Vec::from_iter(shapes.iter().map(|shape| self.search(shape)));
+    /// For each shape, the hardest open value at which it might pass.
+    pub(super) fn screen(&self, open: &[Open], runner: &mut Runner) -> Result<Vec<Option<i32>>> {
+        let criteria = Vec::from_iter(open.iter().map(|it| self.forgiving(it.shape.role)));
+        let mut searches = Vec::from_iter(open.iter().map(|&it| self.search(it)));
         let job = |index: usize, value| {
-            let (pool, level) = self.point(shapes[index], value);
+            let (pool, level) = self.point(open[index].shape, value);
             self.screening(pool, level, criteria[index].clone())
         };
         let passes = |index: usize, result: &JobResult| {
             result.as_ref().is_ok_and(|it| it.meets(&criteria[index].targets))
         };
         Boundary::find_all(&mut searches, runner, job, passes)?;
-        let found = shapes.iter().zip(searches);
-        Ok(found.map(|(shape, search)| Some(self.point(shape, search.passed()?))).collect())
+        Ok(searches.iter().map(Boundary::passed).collect())
     }
 
-    fn search(&self, shape: &Shape) -> Boundary {
+    /// The values of a shape's search that its step times leave open.
+    pub(super) fn values(&self, shape: &Shape) -> RangeInclusive<i32> {
         match self.goal {
-            Goal::Cheapest => Boundary::new(0..=shape.counts.len() as i32 - 1, 0, 1),
+            Goal::Cheapest => {
+                let is_hopeless =
+                    |&count: &u32| self.usage(Pool::new(shape, count), 0) > Some(MOST_USAGE);
+                let last = shape.counts.len() - 1;
+                shape.counts.partition_point(is_hopeless).min(last) as i32..=last as i32
+            }
             Goal::Capacity => {
-                let guess = self.traffic.busy_level(self.point(shape, 0).0.replicas);
-                Boundary::new(-HIGHEST_LEVEL..=-LOWEST_LEVEL, -guess, LEVELS_PER_DOUBLING)
+                let usage = self.usage(self.point(shape, 0).0, 0);
+                let highest = usage.map_or(HIGHEST_LEVEL, |it| Traffic::level(FIRST_USAGE / it));
+                -highest.clamp(LOWEST_LEVEL, HIGHEST_LEVEL)..=-LOWEST_LEVEL
             }
         }
     }
 
-    /// What a value of a shape's search stands for. Higher ones are easier.
-    fn point<'a>(&self, shape: &'a Shape, value: i32) -> (Pool<'a>, i32) {
+    /// The load of `level` over what `pool` serves at most, by its step times.
+    pub(super) fn usage(&self, Pool { shape, replicas, .. }: Pool, level: i32) -> Option<f64> {
+        Some(self.demand()? * Traffic::factor(level) / (shape.most_rate? * f64::from(replicas)))
+    }
+
+    fn search(&self, Open { shape, hardest, easiest }: Open) -> Boundary {
+        let range = hardest..=easiest.unwrap_or(*self.values(shape).end());
+        let pool = self.point(shape, hardest).0;
+        match (easiest, self.goal) {
+            (Some(easiest), _) => Boundary::new(range, easiest, 1),
+            (None, Goal::Capacity) if self.usage(pool, 0).is_none() => {
+                let guess = self.traffic.busy_level(pool.replicas);
+                Boundary::new(range, -guess, LEVELS_PER_DOUBLING)
+            }
+            (None, _) => Boundary::new(range, hardest, 1),
+        }
+    }
+
+    /// The pool and the level of load that a value stands for.
+    pub(super) fn point<'a>(&self, shape: &'a Shape, value: i32) -> (Pool<'a>, i32) {
         let (index, level) = match (self.goal, shape.role) {
             (Goal::Cheapest, _) => (value as usize, 0),
             (Goal::Capacity, Role::Aggregated) => (shape.counts.len() - 1, -value),
             (Goal::Capacity, _) => ((shape.counts.len() - 1) / 2, -value),
         };
-        (Pool { shape, replicas: shape.counts[index] }, level)
+        (Pool::new(shape, shape.counts[index]), level)
     }
 
-    /// A trace or a schedule is played whole, so its screen is the real test and needs no slack.
+    /// The value that a design of one pool stands at.
+    pub(super) fn value_of(&self, Design { pools, level }: &Design) -> i32 {
+        match self.goal {
+            Goal::Cheapest => {
+                pools[0].shape.counts.partition_point(|&it| it < pools[0].replicas) as i32
+            }
+            Goal::Capacity => -level,
+        }
+    }
+
+    /// A trace, a schedule or a batch is played whole, so its screen is the real test.
     fn forgiving(&self, role: Role) -> Criteria {
-        let slack = if self.traffic.is_endless() { SLACK } else { 1.0 };
-        let applies = |target: &&Target| {
-            role != Role::Prefill || matches!(target.metric(), "ttft" | "attainment")
-        };
-        let targets = self.targets.iter().filter(applies).map(|it| it.loosened(slack)).collect();
-        Criteria { targets, least_lifetimes: LIFETIMES, ..self.criteria(true) }
+        let mut criteria = self.criteria(true);
+        criteria.targets.retain(|it| {
+            let is_on_prompts =
+                matches!(it.metric(), Metric::Ttft | Metric::Attainment | Metric::Duration);
+            role != Role::Prefill || is_on_prompts
+        });
+        if self.traffic.is_endless() {
+            criteria.targets.iter_mut().for_each(|it| *it = it.loosened(SLACK));
+            criteria.least_lifetimes = LIFETIMES;
+        }
+        Criteria { stop_at: Some(criteria.targets.clone()), ..criteria }
     }
 
-    fn screening(&self, mut pool: Pool, level: i32, criteria: Criteria) -> Job {
+    fn screening(&self, mut pool: Pool, level: i32, mut criteria: Criteria) -> Job {
+        // A probe takes longer than the screen, so it is left to the confirming runs if it can be.
+        let most = if self.goal == Goal::Capacity { MOST_USAGE } else { SAFE_USAGE };
+        if self.traffic.is_endless() && self.usage(pool, level).is_some_and(|it| it < most) {
+            criteria.stability = Required::NotOverloaded;
+        }
         let (role, all) = (pool.shape.role, pool.replicas);
-        if self.splits_evenly() {
+        if self.shares_evenly(pool.shape) {
             pool.replicas = all.min(if role == Role::Decode { DECODE_SAMPLE } else { 1 });
         }
         let mut load = match self.traffic.is_endless() {
             true => self.traffic.part(level, f64::from(all) / f64::from(pool.replicas), REQUESTS),
-            false => self.traffic.run(level, 0, 1),
+            false => self.traffic.run(level, Trial::FIRST),
         };
         // Unless clients wait for them, outputs are nothing to a prefill pool, and take most steps.
         let is_open = self.traffic.is_independent() && load.max_concurrency.is_none();
@@ -101,11 +159,17 @@ impl Question {
         Job::new(options, Some(criteria))
     }
 
+    /// Whether each replica sees an even part of the traffic, so that a few stand for all.
+    pub(super) fn shares_evenly(&self, shape: &Shape) -> bool {
+        let takes_turns = shape.router().is_none_or(|it| it == RouterName::RoundRobin);
+        takes_turns && self.traffic.is_independent()
+    }
+
     /// Well within any target on the output's pace.
     fn ideal_step_ms(&self) -> f64 {
         let steps = self.targets.iter().map(|target| match target.metric() {
-            "tpot" | "itl" => target.limit() / 2.0,
-            "attainment" => IDEAL_STEP_MS / 5.0,
+            Metric::Tpot | Metric::Itl => target.limit() / 2.0,
+            Metric::Attainment | Metric::Duration => IDEAL_STEP_MS / 5.0,
             _ => IDEAL_STEP_MS,
         });
         steps.fold(IDEAL_STEP_MS, f64::min).max(1.0)

@@ -1,166 +1,272 @@
 //! The search, best first. Each shape or pair of shapes stands at the best design that it has not
 //! failed at. Only the leaders are simulated, until all of them are confirmed.
 
-use std::cmp::Ordering;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use servesim_base::Result;
 use servesim_sim::Role;
 
 use super::Goal;
-use super::design::{Design, Pool};
+use super::contender::{Contender, Stage};
+use super::design::Design;
+use super::evidence::Verdict;
 use super::question::Question;
-use super::shapes::Shape;
-use super::traffic::HIGHEST_LEVEL;
-use crate::jobs::{Reading, Runner};
+use super::screen::Open;
+use super::shape::Shape;
+use super::traffic::{HIGHEST_LEVEL, Traffic};
+use crate::jobs::Runner;
 
-/// Two pools that each passed alone, and still fail together after this many fallbacks, always will.
-const PAIR_FALLBACKS: u32 = 12;
+/// A winner that uses more of a target than this is worth trying with other settings.
+const TIGHT: f64 = 0.5;
+/// Longer runs are spent only where they could save this share of the cost,
+const WORTHWHILE: f64 = 0.08;
+/// and on no more designs than this of one cost and type of GPU.
+const CLOSER_LOOKS: usize = 2;
 
-/// A design, and the runs that it has passed so far.
-pub struct Contender<'a> {
-    pub design: Design<'a>,
-    pub readings: Vec<Reading>,
-    is_screened: bool,
-    fallbacks: u32,
-    is_out: bool,
+pub struct Search<'a, 'r> {
+    question: &'a Question,
+    runner: &'r mut Runner<'a>,
+    /// Best first, at the start of each turn.
+    field: Vec<Contender<'a>>,
+    /// The designs that got longer runs, each with the figure that tells it from the others.
+    looked_at: Vec<(Design<'a>, f64)>,
+    /// Whether a winner has been tried above its estimate.
+    has_reached: bool,
 }
 
-impl<'a> Contender<'a> {
-    pub fn new(design: Design<'a>) -> Self {
-        Self { design, readings: Vec::new(), is_screened: true, fallbacks: 0, is_out: false }
-    }
-}
-
-impl Question {
-    /// The confirmed designs, best first, one of each family.
-    pub(super) fn finalists<'a>(
-        &self,
+impl<'a, 'r> Search<'a, 'r> {
+    pub fn new(
+        question: &'a Question,
         shapes: &'a [Shape],
-        runner: &mut Runner,
-    ) -> Result<Vec<Contender<'a>>> {
+        runner: &'r mut Runner<'a>,
+    ) -> Result<Self> {
         let whole = shapes.iter().filter(|it| it.role == Role::Aggregated && !it.is_too_slow);
-        let mut field = Vec::from_iter(whole.map(|shape| self.unscreened(shape)));
-        field.extend(self.pairs(shapes, runner)?.into_iter().map(Contender::new));
-        let runs = self.confirming_runs().len();
-        loop {
-            field.retain(|contender| !contender.is_out);
-            field.sort_by(|a, b| self.compare(a, b));
-            let leaders = self.leaders(&field);
-            let due =
-                |is_due: &dyn Fn(&Contender) -> bool| self.with_equals(&field, &leaders, is_due);
-            let unscreened = due(&|it| !it.is_screened);
-            let untried = due(&|it| it.readings.is_empty());
-            let unconfirmed = leaders.iter().filter(|&&it| field[it].readings.len() < runs);
-            let unconfirmed = Vec::from_iter(unconfirmed.copied());
-            if !unscreened.is_empty() {
-                self.screen_some(&mut field, &unscreened, runner)?;
-            } else if !untried.is_empty() {
-                self.confirm(&mut field, &untried, runner)?;
-            } else if !unconfirmed.is_empty() {
-                self.confirm(&mut field, &unconfirmed, runner)?;
-            } else {
-                let kept = field.into_iter().enumerate().filter(|it| leaders.contains(&it.0));
-                return Ok(kept.map(|it| it.1).collect());
+        let hopeful =
+            |shape| at(question, shape, *question.values(shape).start(), Stage::Unscreened);
+        let mut field = Vec::from_iter(whole.map(hopeful));
+        let pairs = question.pairs(shapes, runner)?;
+        field.extend(pairs.into_iter().map(|it| Contender::new(it, Stage::Running)));
+        Ok(Self { question, runner, field, looked_at: Vec::new(), has_reached: false })
+    }
+
+    /// The confirmed designs that the answer may show, best first.
+    pub fn finalists(mut self) -> Result<Vec<Contender<'a>>> {
+        let question = self.question;
+        // What a batch costs shows only once it has run, so then no family is ruled out.
+        let top = if question.pays_by_the_batch() { usize::MAX } else { question.top };
+        let leaders = loop {
+            self.field.sort_by(|a, b| question.compare(a, b));
+            self.report();
+            let leaders = question.leaders(&self.field, top).all();
+            if !self.advance(&leaders)? {
+                break leaders;
             }
-        }
-    }
-
-    /// A shape at the best that it could possibly do.
-    fn unscreened<'a>(&self, shape: &'a Shape) -> Contender<'a> {
-        let level = if self.goal == Goal::Capacity { HIGHEST_LEVEL } else { 0 };
-        let design = Design { pools: vec![Pool::smallest(shape)], level };
-        Contender { is_screened: false, ..Contender::new(design) }
-    }
-
-    /// By merit, then the simpler, then by the room that the first run left.
-    fn compare(&self, a: &Contender, b: &Contender) -> Ordering {
-        let key = |Contender { design, readings, .. }: &Contender| {
-            let first = &readings[..readings.len().min(1)];
-            (self.merit(design), design.complexity(), self.strain(first))
         };
-        key(a).partial_cmp(&key(b)).unwrap_or(Ordering::Equal)
+        let finalists = leaders.into_iter().map(|place| self.field[place].clone()).collect();
+        self.field = finalists;
+        self.drop_needless_offload()?;
+        self.field.sort_by(|a, b| question.compare(a, b));
+        if question.deadline.is_some() {
+            let spent = |it: &Contender| {
+                let cost = question.cost(&it.design);
+                let whole = cost * it.evidence.readings[0].figure("duration");
+                if question.pays_by_the_batch() { [whole, cost] } else { [cost, whole] }
+            };
+            self.field.sort_by(|a, b| spent(a).partial_cmp(&spent(b)).expect("costs are numbers"));
+        }
+        Ok(self.field)
     }
 
-    /// The best of each of the best families. The best of the simplest is always among them.
-    fn leaders(&self, field: &[Contender]) -> Vec<usize> {
-        let mut families = BTreeSet::new();
-        let heads = (0..field.len()).filter(|&index| families.insert(field[index].design.family()));
-        let mut leaders = Vec::from_iter(heads.take(self.top));
-        let simplest = (0..field.len()).min_by_key(|&index| field[index].design.complexity());
-        leaders.extend(simplest.filter(|index| !leaders.contains(index)));
-        leaders
+    /// Does the cheapest work that is due, and says whether there was any.
+    fn advance(&mut self, leaders: &BTreeSet<usize>) -> Result<bool> {
+        let question = self.question;
+        let among_leaders = |is_due: &dyn Fn(&Contender) -> bool| {
+            Vec::from_iter(leaders.iter().copied().filter(|&it| is_due(&self.field[it])))
+        };
+        let unscreened = among_leaders(&|it| it.stage == Stage::Unscreened);
+        let untried = self.untried(leaders);
+        let rivals = self.rivals_of_a_tight_winner();
+        let open = among_leaders(&|it| {
+            it.stage == Stage::Running && question.verdict(&it.evidence) == Verdict::Open
+        });
+        let doubtful = among_leaders(&|it| it.stage == Stage::Doubtful);
+        if !unscreened.is_empty() {
+            self.screen(&self.with_hopeful_relatives(&unscreened))?;
+        } else if !untried.is_empty() {
+            self.confirm(&untried)?;
+        } else if !rivals.is_empty() {
+            self.screen(&rivals)?;
+        } else if !open.is_empty() {
+            self.confirm(&open)?;
+        } else if let Some(&place) = doubtful.first() {
+            self.look_closer(place);
+        } else {
+            return self.reach_higher();
+        }
+        Ok(true)
     }
 
-    /// Those that are due among the leaders and their equals in merit, which are up next anyway.
-    fn with_equals(
-        &self,
-        field: &[Contender],
-        leaders: &[usize],
-        is_due: &dyn Fn(&Contender) -> bool,
-    ) -> Vec<usize> {
-        let standing = |it: &Contender| (self.merit(&it.design), it.design.complexity());
-        let leading = Vec::from_iter(leaders.iter().map(|&index| standing(&field[index])));
-        let is_next = |it: &Contender| is_due(it) && leading.contains(&standing(it));
-        (0..field.len()).filter(|&index| is_next(&field[index])).collect()
+    fn report(&self) {
+        let Some(Contender { design, stage: Stage::Running, .. }) = self.field.first() else {
+            return;
+        };
+        let gpus: u32 = design.pools.iter().map(|pool| pool.gpus(self.question.spares)).sum();
+        self.runner.progress(&match self.question.goal {
+            Goal::Cheapest => format!("trying {gpus} GPUs"),
+            Goal::Capacity => format!("trying {:.3} x the load", Traffic::factor(design.level)),
+        });
     }
 
-    fn screen_some(
-        &self,
-        field: &mut [Contender],
-        chosen: &[usize],
-        runner: &mut Runner,
-    ) -> Result<()> {
-        let shapes = Vec::from_iter(chosen.iter().map(|&index| field[index].design.pools[0].shape));
-        for (&index, start) in chosen.iter().zip(self.screen(&shapes, runner)?) {
-            match start {
-                Some((pool, level)) => {
-                    field[index] = Contender::new(Design { pools: vec![pool], level })
-                }
-                None => field[index].is_out = true,
+    /// Those without a run among the leaders and their equals, which are up next anyway.
+    fn untried(&self, leaders: &BTreeSet<usize>) -> Vec<usize> {
+        let standing = |it: &Contender| (self.question.merit(&it.design), it.design.complexity());
+        let leading = Vec::from_iter(leaders.iter().map(|&place| standing(&self.field[place])));
+        self.places(|it| it.is_untried() && leading.contains(&standing(it)))
+    }
+
+    /// The winner's relatives that might leave more room at the same cost.
+    fn rivals_of_a_tight_winner(&self) -> Vec<usize> {
+        let question = self.question;
+        let winner = self.field.first().filter(|it| question.strain(&it.evidence) > TIGHT);
+        let standing = |it: &Contender| (it.design.family(), question.merit(&it.design));
+        let winner = winner.map(standing);
+        self.places(|it| it.stage == Stage::Unscreened && winner == Some(standing(it)))
+    }
+
+    /// `chosen`, and those of their families that might beat the family's best so far.
+    fn with_hopeful_relatives(&self, chosen: &[usize]) -> Vec<usize> {
+        let (bests, family) = (self.bests(), |it: &Contender| it.design.pools[0].shape.family);
+        let families = BTreeSet::from_iter(chosen.iter().map(|&place| family(&self.field[place])));
+        let hopeful = self.places(|it| {
+            let best = bests.get(&family(it)).filter(|_| families.contains(&family(it)));
+            it.stage == Stage::Unscreened
+                && best.is_some_and(|&best| self.question.value_of(&it.design) < best)
+        });
+        BTreeSet::from_iter(hopeful.iter().chain(chosen).copied()).into_iter().collect()
+    }
+
+    /// By family of one pool, the hardest value at which a screened shape stands.
+    fn bests(&self) -> BTreeMap<usize, i32> {
+        let mut bests = BTreeMap::new();
+        for Contender { design, stage, .. } in self.field.iter().rev() {
+            let shape = design.pools[0].shape;
+            match stage {
+                _ if design.is_split() => None,
+                Stage::Unscreened => None,
+                Stage::Out => bests.insert(shape.family, self.question.values(shape).end() + 1),
+                _ => bests.insert(shape.family, self.question.value_of(design)),
+            };
+        }
+        bests
+    }
+
+    fn places(&self, is_wanted: impl Fn(&Contender) -> bool) -> Vec<usize> {
+        (0..self.field.len()).filter(|&place| is_wanted(&self.field[place])).collect()
+    }
+
+    /// Relatives mostly end up alike, so each is first tried just beyond its family's best.
+    fn screen(&mut self, chosen: &[usize]) -> Result<()> {
+        let (question, bests) = (self.question, self.bests());
+        let open = Vec::from_iter(chosen.iter().map(|&place| {
+            let design = &self.field[place].design;
+            let (shape, hardest) = (design.pools[0].shape, question.value_of(design));
+            let easiest = bests.get(&shape.family).map(|best| hardest.max(best - 1));
+            Open { shape, hardest, easiest }
+        }));
+        let passed = question.screen(&open, self.runner)?;
+        for ((&place, Open { shape, easiest, .. }), passed) in chosen.iter().zip(open).zip(passed) {
+            let next = easiest.map(|it| it + 1).filter(|it| question.values(shape).contains(it));
+            match (passed, next) {
+                (Some(value), _) => self.field[place] = at(question, shape, value, Stage::Running),
+                (_, Some(next)) => self.field[place] = at(question, shape, next, Stage::Unscreened),
+                (None, None) => self.field[place].stage = Stage::Out,
             }
         }
         Ok(())
     }
 
-    /// Gives each of the `chosen` its next runs: one at first, then as many again as it has passed.
-    fn confirm(
-        &self,
-        field: &mut [Contender],
-        chosen: &[usize],
-        runner: &mut Runner,
-    ) -> Result<()> {
-        let runs = self.confirming_runs();
-        let next_runs = |it: &Contender| {
-            let done = it.readings.len();
-            &runs[done..runs.len().min(1.max(2 * done))]
-        };
-        let jobs = chosen
+    /// Gives each of the `chosen` its next runs.
+    fn confirm(&mut self, chosen: &[usize]) -> Result<()> {
+        let jobs = chosen.iter().map(|&place| &self.field[place]);
+        let jobs = Vec::from_iter(jobs.map(|it| self.question.next_jobs(&it.design, &it.evidence)));
+        let counts = Vec::from_iter(jobs.iter().map(Vec::len));
+        let mut results = self.runner.run(jobs.into_iter().flatten())?.into_iter();
+        for (&place, count) in chosen.iter().zip(counts) {
+            self.question.learn(&mut self.field[place], results.by_ref().take(count).collect());
+        }
+        Ok(())
+    }
+
+    /// Gives a doubtful contender longer runs if it would be the best on its GPUs by enough.
+    fn look_closer(&mut self, place: usize) {
+        let (question, Contender { design, evidence, .. }) = (self.question, &self.field[place]);
+        let (cost, mark) = (question.cost(design), evidence.readings[0].figure("mean_e2el_ms"));
+        let is_beaten = self.field[..place].iter().any(|it| it.design.gpu() == design.gpu());
+        let least_growth = design.pools.iter().map(|it| it.cost(0) / f64::from(it.replicas));
+        let saves = least_growth.fold(f64::INFINITY, f64::min) >= WORTHWHILE * cost;
+        let peers = self
+            .looked_at
             .iter()
-            .map(|&index| &field[index])
-            .flat_map(|it| next_runs(it).iter().map(|&run| self.job(&it.design, run, true)));
-        let mut results = runner.run(jobs)?.into_iter();
-        for &index in chosen {
-            let it = &mut field[index];
-            let results = Vec::from_iter(results.by_ref().take(next_runs(it).len()));
-            it.is_out = results.iter().any(Result::is_err);
-            it.readings.extend(results.into_iter().flatten());
-            if !it.is_out && !self.is_met_by(&it.readings) {
-                self.fall_back(it);
+            .filter(|it| (it.0.gpu(), question.cost(&it.0)) == (design.gpu(), cost));
+        let is_new = peers.clone().count() < CLOSER_LOOKS && peers.clone().all(|it| it.1 != mark);
+        let is_worth_it = !is_beaten && saves && (is_new || evidence.round > 0);
+        match evidence.longer().filter(|_| is_worth_it) {
+            Some(longer) => {
+                self.looked_at.extend((evidence.round == 0).then(|| (design.clone(), mark)));
+                let it = &mut self.field[place];
+                (it.evidence, it.stage) = (longer, Stage::Running);
+            }
+            None => question.fall_back(&mut self.field[place]),
+        }
+    }
+
+    /// A search for capacity starts from an estimate, which the winner may beat. Says if it did.
+    fn reach_higher(&mut self) -> Result<bool> {
+        let question = self.question;
+        let winner =
+            self.field.first().filter(|it| it.stage == Stage::Running && !it.has_fallen_back());
+        let may_reach = question.goal == Goal::Capacity && !self.has_reached;
+        let Some(winner) = winner.filter(|_| may_reach) else { return Ok(false) };
+        self.has_reached = true;
+        let mut highest = None;
+        for level in winner.design.level + 1..=HIGHEST_LEVEL {
+            let mut it = Contender::new(Design { level, ..winner.design.clone() }, Stage::Running);
+            let results = self.runner.run(question.next_jobs(&it.design, &it.evidence))?;
+            if !results.iter().all(|run| run.as_ref().is_ok_and(|it| it.meets(&question.targets))) {
+                break;
+            }
+            question.learn(&mut it, results);
+            highest = Some(it);
+        }
+        let is_higher = highest.is_some();
+        self.field.extend(highest);
+        Ok(is_higher)
+    }
+
+    /// Takes offload away from the finalists that pass without it.
+    fn drop_needless_offload(&mut self) -> Result<()> {
+        for place in self.places(|it| it.design.pools[0].offloads) {
+            let mut plain = Contender::new(self.field[place].design.clone(), Stage::Running);
+            plain.design.pools[0].offloads = false;
+            plain.evidence = self.field[place].evidence.again();
+            while self.question.verdict(&plain.evidence) == Verdict::Open {
+                let jobs = self.question.next_jobs(&plain.design, &plain.evidence);
+                let Ok(readings) =
+                    self.runner.run(jobs)?.into_iter().collect::<Result<Vec<_>, _>>()
+                else {
+                    break;
+                };
+                plain.evidence.readings.extend(readings);
+            }
+            if self.question.verdict(&plain.evidence) == Verdict::Met {
+                self.field[place] = plain;
             }
         }
         Ok(())
     }
+}
 
-    fn fall_back(&self, it: &mut Contender) {
-        let missed = it.readings.iter().find(|reading| !reading.meets(&self.targets));
-        let blames_decode = missed.or(it.readings.first()).is_some_and(|it| it.blames_decode);
-        let may_go_on = !it.design.is_split() || it.fallbacks < PAIR_FALLBACKS;
-        match self.fallback(&it.design, blames_decode).filter(|_| may_go_on) {
-            Some(design) => {
-                *it = Contender { fallbacks: it.fallbacks + 1, ..Contender::new(design) }
-            }
-            None => it.is_out = true,
-        }
-    }
+fn at<'a>(question: &Question, shape: &'a Shape, value: i32, stage: Stage) -> Contender<'a> {
+    let (pool, level) = question.point(shape, value);
+    Contender::new(Design { pools: vec![pool], level }, stage)
 }

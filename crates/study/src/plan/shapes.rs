@@ -1,15 +1,14 @@
 //! Every kind of replica that the question allows, that fits in memory and that an engine can start.
 
+use std::collections::BTreeSet;
+
 use servesim_base::limits::MAX_CHOICES;
 use servesim_base::{Error, Result};
 use servesim_model::{Gpu, Layout};
-use servesim_sim::{
-    CurveUsage, Deployment, DeploymentOptions, Engine, Options, PoolOptions, Role,
-    SpeculationOptions, StepShape,
-};
+use servesim_sim::{CurveUsage, Deployment, Options, Role, SpeculationOptions, StepShape, Support};
 
 use super::question::Question;
-use crate::sweep::setting;
+use super::shape::{Family, Shape};
 
 /// Besides the engine's own. Smaller ones trade the first token's time for an even pace.
 const TOKEN_BUDGETS: [&str; 3] = ["auto", "2048", "512"];
@@ -17,107 +16,43 @@ const SEQUENCE_CAPS: [&str; 2] = ["auto", "64"];
 /// Up to here every number of replicas is tried, and beyond it every 1.6% or so.
 const EVERY_COUNT: u32 = 64;
 
-/// One kind of replica.
-#[derive(Debug)]
-pub struct Shape {
-    pub role: Role,
-    /// Equal for shapes that differ only in their scheduler's settings.
-    pub family: usize,
-    /// What both pools of a fleet share: the model, the engine, formats and speculation.
-    pub shared: Options,
-    /// Its scheduler's settings, and nothing else.
-    pub tuning: Options,
-    /// As the user named it.
-    pub gpu: String,
-    /// The GPU's own name.
-    pub gpu_name: String,
-    /// Of one GPU for an hour; 1 if there are no prices.
-    pub price: f64,
-    pub layout: Layout,
-    /// Whether one replica takes more than a node.
-    pub spans_nodes: bool,
-    /// The numbers of replicas that it may have, without spares, from the least.
-    pub counts: Vec<u32>,
-    /// Whether even a step for one request is slower than a target on the output's pace.
-    pub is_too_slow: bool,
-}
-
-impl Shape {
-    /// The options of one such server.
-    pub fn server(&self) -> Result<DeploymentOptions> {
-        let mut options = self.shared.overridden_by(&self.tuning);
-        if let Some(args) = self.own_args() {
-            let words = shlex::split(args).ok_or_else(|| Error::new("a quote is not closed"));
-            let own = words.and_then(Options::from_flags);
-            options =
-                options.overridden_by(&own.map_err(|it| it.at(format!("--{}-args", self.role)))?);
-        }
-        Ok(self.place(options.deployment))
-    }
-
-    /// What it has whose times were never compared with a real run.
-    pub fn unvalidated(&self) -> impl Iterator<Item = &'static str> {
-        let drafts = self.shared.deployment.speculation != SpeculationOptions::default();
-        let parts = [
-            (self.layout.pp > 1, "pipeline stages"),
-            (self.spans_nodes, "links between nodes"),
-            (drafts, "drafting"),
-        ];
-        parts.into_iter().filter(|it| it.0).map(|it| it.1)
-    }
-
-    /// The user's flags for this pool alone.
-    pub fn own_args(&self) -> Option<&str> {
-        let pools = &self.shared.deployment.pools;
-        match self.role {
-            Role::Prefill => pools.prefill_args.as_deref(),
-            Role::Decode => pools.decode_args.as_deref(),
-            _ => None,
-        }
-    }
-
-    /// `options` for one pool, on this shape's GPUs.
-    pub fn place(&self, mut options: DeploymentOptions) -> DeploymentOptions {
-        let Layout { tp, pp, dp, ep } = self.layout;
-        let [pp, dp, ep] = [pp, dp, ep].map(|degree| (degree > 1).then_some(degree));
-        (options.gpu, options.pools) = (Some(self.gpu.clone()), PoolOptions::default());
-        (options.tp, options.pp, options.dp, options.ep) = (Some(tp), pp, dp, ep);
-        options
-    }
-}
-
 impl Question {
     /// The shapes, in a fixed order. If a whole deployment cannot be made of them, says why.
     pub(super) fn shapes(&self) -> Result<Vec<Shape>> {
         check_choices(self.space.combinations())?;
-        let (variants, mut choices) = (self.variants()?, 0);
-        let (mut shapes, mut refusals, mut family) = (Vec::new(), Vec::new(), 0);
+        let (variants, mut choices) = (self.space.variants()?, 0);
+        let (mut shapes, mut refusals, mut families) = (Vec::new(), Vec::new(), Vec::new());
         for &role in &self.roles {
-            let tunings = self.tunings(role)?;
+            let (tunings, surroundings) = (self.tunings(role)?, self.surroundings(role)?);
             for (name, gpu) in self.gpus(role)? {
                 let price = self.price(&gpu)?;
-                let layouts = self.layouts(role, &gpu)?;
-                choices += layouts.len() * variants.len() * tunings.len();
+                let layouts = self.space.layouts(role, &self.model, &gpu)?;
+                choices += layouts.len() * variants.len() * tunings.len() * surroundings.len();
                 check_choices(choices)?;
                 for (layout, shared) in product(&layouts, &variants) {
-                    family += 1;
                     let counts = self.counts(role, &gpu, *layout)?;
                     for tuning in tunings.iter().filter(|_| !counts.is_empty()) {
-                        let mut shape = Shape {
+                        let shape = Shape {
                             role,
-                            family,
+                            family: 0,
                             shared: shared.clone(),
                             tuning: tuning.clone(),
                             gpu: name.clone(),
                             gpu_name: gpu.name.clone(),
                             price,
                             layout: *layout,
-                            spans_nodes: layout.gpus() > gpu.link.domain,
+                            host_memory: None,
+                            support: Support::Unchecked,
+                            caution: 1.0,
+                            most_rate: None,
                             counts: counts.clone(),
                             is_too_slow: false,
                         };
-                        match self.check(&mut shape) {
-                            Ok(()) => shapes.push(shape),
+                        match self.checked(shape, &mut families) {
+                            Ok(shape) => shapes.extend(surroundings.iter().map(|it| Shape {
+                                tuning: shape.tuning.overridden_by(it),
+                                ..shape.clone()
+                            })),
                             Err(error) => refusals.push((*layout, error)),
                         }
                     }
@@ -149,14 +84,19 @@ impl Question {
     }
 
     /// Refuses a shape that would not start, and fills in what its resolving shows.
-    fn check(&self, shape: &mut Shape) -> Result<()> {
+    fn checked(&self, mut shape: Shape, families: &mut Vec<Family>) -> Result<Shape> {
         let server = shape.server()?;
         server.serve_command()?;
         let deployment = Deployment::new(&server, 0)?;
-        let longest = deployment.summary().max_model_len;
-        if longest < self.longest_request() {
-            shape.tuning.deployment.scheduler.max_model_len = Some(longest);
+        let (summary, Layout { tp, pp, dp, .. }) = (deployment.summary(), shape.layout);
+        if summary.max_model_len < self.longest_request {
+            shape.tuning.deployment.scheduler.max_model_len = Some(summary.max_model_len);
         }
+        let is_split = shape.role != Role::Aggregated;
+        shape.support = deployment.backing(is_split).map(|it| it.support).unwrap_or_default();
+        shape.caution = deployment.caution(is_split);
+        let rate = self.traffic.lengths.and_then(|it| deployment.saturation_rate(shape.role, it));
+        shape.most_rate = rate.map(|rate| rate / shape.caution);
         if shape.role != Role::Prefill && server.speculation == SpeculationOptions::default() {
             let mut alone = StepShape::default();
             (alone.decode, alone.context) = (1, Some(1));
@@ -164,52 +104,65 @@ impl Question {
             let mut limits = self.targets.iter().filter(|it| it.is_on_decoding());
             shape.is_too_slow = step.is_ok_and(|step| limits.any(|it| it.limit() < step.total_ms));
         }
-        Ok(())
-    }
-
-    /// Every choice of engine, formats and speculation.
-    fn variants(&self) -> Result<Vec<Options>> {
-        let mut variants = vec![self.space.base.clone()];
-        for name in ["engine", "quantization", "kv_cache_dtype", "num_speculative_tokens"] {
-            variants = self.varied(&variants, name, &["auto"])?;
-        }
-        for Options { deployment, .. } in &mut variants {
-            if deployment.speculation.num_speculative_tokens == Some(0) {
-                deployment.speculation = SpeculationOptions::default();
-            }
-            // Unchunked, TensorRT-LLM turns away any prompt over its token budget.
-            if deployment.engine == Some(Engine::Trtllm) {
-                deployment.scheduler.enable_chunked_prefill.get_or_insert(true);
-            }
-        }
-        Ok(variants)
+        // The host keeps a copy of what the GPUs hold, so less than that gains nothing.
+        let gains = summary.memory.is_some_and(|it| it.kv.gib() < self.host_memory);
+        let is_open = self.space.list("kv_offloading_size").is_none() && shape.role != Role::Decode;
+        let may_offload = self.traffic.traits.shares_prefixes && deployment.can_offload();
+        shape.host_memory =
+            (gains && is_open && may_offload).then(|| self.host_memory * f64::from(tp * pp));
+        let family = Family {
+            role: shape.role,
+            gpu: shape.gpu_name.clone(),
+            degrees: [tp, pp, dp],
+            engine: summary.engine,
+            formats: summary.weight_formats.zip(summary.kv_cache_dtype),
+            drafts: summary.num_speculative_tokens,
+        };
+        shape.family = families.iter().position(|it| *it == family).unwrap_or(families.len());
+        families.extend((shape.family == families.len()).then_some(family));
+        Ok(shape)
     }
 
     /// Every choice of token budget and sequence cap. A pool with one job needs no trade-off.
     fn tunings(&self, role: Role) -> Result<Vec<Options>> {
-        let chunks = self.space.base.deployment.scheduler.enable_chunked_prefill != Some(false);
+        let space = &self.space;
+        let chunks = space.base.deployment.scheduler.enable_chunked_prefill != Some(false);
         let tried =
             |all: &'static [&str]| if role == Role::Aggregated && chunks { all } else { &all[..1] };
         let budgets =
-            self.varied(&[Options::default()], "max_num_batched_tokens", tried(&TOKEN_BUDGETS))?;
-        self.varied(&budgets, "max_num_seqs", tried(&SEQUENCE_CAPS))
+            space.varied(&[Options::default()], "max_num_batched_tokens", tried(&TOKEN_BUDGETS))?;
+        space.varied(&budgets, "max_num_seqs", tried(&SEQUENCE_CAPS))
     }
 
-    /// Each of `options` with each value of the option called `name`.
-    fn varied(&self, options: &[Options], name: &str, usual: &[&str]) -> Result<Vec<Options>> {
-        let listed = self.space.list(name).map(|list| list.iter().map(String::as_str).collect());
-        let settings = listed.unwrap_or(usual.to_vec()).into_iter().map(|value| match value {
-            "auto" | "none" => Ok(Options::default()),
-            value => setting(name, value),
-        });
-        let settings: Vec<_> = settings.collect::<Result<_>>()?;
-        Ok(product(options, &settings).map(|(it, setting)| it.overridden_by(setting)).collect())
+    /// Every choice of router and of listed offload, the likeliest first. Both are for prompts.
+    fn surroundings(&self, role: Role) -> Result<Vec<Options>> {
+        let (traffic, none) = (&self.traffic, [Options::default()]);
+        let routers: &[_] = match role {
+            Role::Decode => return Ok(none.into()),
+            _ if !traffic.traits.shares_prefixes => &["auto"],
+            // One prefix for all is soon in every cache.
+            Role::Prefill if traffic.is_independent() => &["auto"],
+            Role::Prefill => &["prefix-aware"],
+            _ if traffic.is_independent() => &["auto", "least-loaded", "prefix-aware"],
+            _ if traffic.traits.has_conversations => {
+                &["prefix-aware", "session", "least-loaded", "auto"]
+            }
+            _ => &["prefix-aware", "least-loaded", "auto"],
+        };
+        let routed = self.space.varied(&none, "router", routers)?;
+        self.space.varied(&routed, "kv_offloading_size", &["auto"])
+    }
+
+    /// The own names of all the types of GPU in the question.
+    pub(super) fn gpu_names(&self) -> Result<BTreeSet<String>> {
+        let lists: Result<Vec<_>> = self.roles.iter().map(|&role| self.gpus(role)).collect();
+        Ok(lists?.into_iter().flatten().map(|(_, gpu)| gpu.name).collect())
     }
 
     /// The GPUs that are listed, or else those with a price or a limit.
     fn gpus(&self, role: Role) -> Result<Vec<(String, Gpu)>> {
         let prices = self.space.base.deployment.scaling.price.iter().flatten();
-        let names = match self.space.list(&self.name_for(role, "gpu")) {
+        let names = match self.space.list(&self.space.name_for(role, "gpu")) {
             Some(listed) => listed.to_vec(),
             None if self.prices.is_empty() => self.gpu_limits.keys().cloned().collect(),
             None => prices.map(|price| price.gpu.clone()).collect(),
@@ -218,14 +171,7 @@ impl Question {
             return Err(Error::new("no --gpu is given")
                 .fix("add those you can rent, such as --gpu h100,h200; see `servesim list gpus`"));
         }
-        let mut gpus: Vec<(String, Gpu)> = Vec::new();
-        for name in names {
-            let gpu = Gpu::load(&name)?;
-            if gpus.iter().all(|other| other.1 != gpu) {
-                gpus.push((name, gpu));
-            }
-        }
-        Ok(gpus)
+        distinct_gpus(&names)
     }
 
     fn price(&self, Gpu { name, .. }: &Gpu) -> Result<f64> {
@@ -244,18 +190,30 @@ impl Question {
         let next =
             |&count: &u32| (count < most).then(|| most.min(count + count.div_ceil(EVERY_COUNT)));
         let usual = || std::iter::successors(Some(1), next).collect();
-        let mut counts: Vec<u32> = self.listed(role, "replicas")?.unwrap_or_else(usual);
+        let mut counts: Vec<u32> = self.space.listed(role, "replicas")?.unwrap_or_else(usual);
         counts.retain(|&count| count <= most);
         counts.sort_unstable();
         Ok(counts)
     }
 }
 
-fn check_choices(count: usize) -> Result<()> {
+/// Each GPU once, with the name that the user gave it.
+pub fn distinct_gpus(names: &[String]) -> Result<Vec<(String, Gpu)>> {
+    let mut gpus: Vec<(String, Gpu)> = Vec::new();
+    for name in names {
+        let gpu = Gpu::load(name)?;
+        if gpus.iter().all(|other| other.1 != gpu) {
+            gpus.push((name.clone(), gpu));
+        }
+    }
+    Ok(gpus)
+}
+
+pub fn check_choices(count: usize) -> Result<()> {
     if count <= MAX_CHOICES {
         return Ok(());
     }
-    Err(Error::new(format!("the plan has over {MAX_CHOICES} kinds of replica to choose from"))
+    Err(Error::new(format!("there are over {MAX_CHOICES} kinds of replica to choose from"))
         .fix("list fewer values"))
 }
 

@@ -1,6 +1,7 @@
 //! `simulate`'s options, of which those that a plan searches may be lists.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::builder::StringValueParser;
@@ -9,10 +10,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use servesim_base::{Error, Result};
 use servesim_files::excerpt;
-use servesim_sim::Options;
+use servesim_model::{Gpu, Model};
+use servesim_sim::{Engine, Options, SpeculationOptions};
+
+use super::shapes::product;
+use crate::sweep::setting;
 
 /// The options that may be lists.
-const LISTABLE: [&str; 24] = [
+const LISTABLE: [&str; 26] = [
     "gpu",
     "engine",
     "quantization",
@@ -20,6 +25,8 @@ const LISTABLE: [&str; 24] = [
     "num_speculative_tokens",
     "max_num_batched_tokens",
     "max_num_seqs",
+    "router",
+    "kv_offloading_size",
     "replicas",
     "tp",
     "pp",
@@ -44,7 +51,7 @@ const LISTABLE: [&str; 24] = [
 #[serde(try_from = "Map<String, Value>", into = "Map<String, Value>")]
 pub struct Space {
     /// All but the listable options.
-    pub(super) base: Options,
+    pub(crate) base: Options,
     lists: BTreeMap<&'static str, Vec<String>>,
 }
 
@@ -58,8 +65,22 @@ impl Space {
         Ok(space)
     }
 
+    pub(crate) fn model(&self) -> Result<Model> {
+        Model::load(self.base.deployment.model.as_deref().ok_or_else(|| {
+            Error::new("no --model is given")
+                .fix("add one, such as --model qwen3-32b; `servesim list models` shows more")
+        })?)
+    }
+
+    /// The files that any of its deployments read.
+    pub(crate) fn files_read(&self) -> Vec<PathBuf> {
+        let gpus = ["gpu", "prefill_gpu", "decode_gpu"].map(|name| self.list(name));
+        let gpu_files = gpus.into_iter().flatten().flatten().filter(|it| !Gpu::is_built_in(it));
+        gpu_files.map(PathBuf::from).chain(self.base.files_read()).collect()
+    }
+
     /// The values of an option, if it is pinned or listed.
-    pub(super) fn list(&self, name: &str) -> Option<&[String]> {
+    pub(crate) fn list(&self, name: &str) -> Option<&[String]> {
         self.lists.get(name).map(Vec::as_slice)
     }
 
@@ -74,8 +95,42 @@ impl Space {
         self.list(name).map(|list| list.iter().map(number).collect()).transpose()
     }
 
+    /// Every choice of engine, formats and speculation.
+    pub(crate) fn variants(&self) -> Result<Vec<Options>> {
+        let mut variants = vec![self.base.clone()];
+        for name in ["engine", "quantization", "kv_cache_dtype", "num_speculative_tokens"] {
+            variants = self.varied(&variants, name, &["auto"])?;
+        }
+        for Options { deployment, .. } in &mut variants {
+            if deployment.speculation.num_speculative_tokens == Some(0) {
+                deployment.speculation = SpeculationOptions::default();
+            }
+            // Unchunked, TensorRT-LLM turns away any prompt over its token budget.
+            if deployment.engine == Some(Engine::Trtllm) {
+                deployment.scheduler.enable_chunked_prefill.get_or_insert(true);
+            }
+        }
+        Ok(variants)
+    }
+
+    /// Each of `options` with each value of the option called `name`: those listed, or the `usual`.
+    pub(crate) fn varied(
+        &self,
+        options: &[Options],
+        name: &str,
+        usual: &[&str],
+    ) -> Result<Vec<Options>> {
+        let listed = self.list(name).map(|list| list.iter().map(String::as_str).collect());
+        let settings = listed.unwrap_or(usual.to_vec()).into_iter().map(|value| match value {
+            "auto" | "none" => Ok(Options::default()),
+            value => setting(name, value),
+        });
+        let settings: Vec<_> = settings.collect::<Result<_>>()?;
+        Ok(product(options, &settings).map(|(it, setting)| it.overridden_by(setting)).collect())
+    }
+
     /// The combinations of the listed values in one kind of replica, in the pool with the most.
-    pub(super) fn combinations(&self) -> usize {
+    pub(crate) fn combinations(&self) -> usize {
         let without = |other: &str| {
             let applies = |name: &str| !name.starts_with(other) && !name.ends_with("replicas");
             let lists = self.lists.iter().filter(|(name, _)| applies(name));
@@ -85,7 +140,7 @@ impl Space {
     }
 
     /// Whether any flag of a prefill or decode pool is given.
-    pub(super) fn has_pools(&self) -> bool {
+    pub(crate) fn has_pools(&self) -> bool {
         let is_of_pool = |name: &&str| name.starts_with("prefill_") || name.starts_with("decode_");
         let pools = &self.base.deployment.pools;
         self.lists.keys().any(is_of_pool)

@@ -1,7 +1,10 @@
 //! The load of a plan, at any multiple of what the user gave.
 
 use servesim_base::{Error, Result};
-use servesim_sim::{LoadOptions, Unbounded};
+use servesim_sim::{LoadOptions, LoadTraits, MeanLengths, Options, Unbounded};
+
+use super::evidence::Trial;
+use crate::jobs::Reading;
 
 /// Levels of load from one doubling to the next: each is 4.4% above the last.
 pub const LEVELS_PER_DOUBLING: i32 = 16;
@@ -12,9 +15,16 @@ pub const HIGHEST_LEVEL: i32 = 18 * LEVELS_PER_DOUBLING;
 pub const LEAST_REQUESTS: u32 = 1000;
 /// A closed loop starts with a burst, so its clients each send several requests.
 const LEAST_ROUNDS: u32 = 10;
+/// The fewest conversations in a run, however many turns they have.
+const LEAST_CONVERSATIONS: u32 = 200;
 
 pub struct Traffic {
     given: LoadOptions,
+    pub traits: LoadTraits,
+    /// If they say how much work there is.
+    pub lengths: Option<MeanLengths>,
+    /// Whether the load only has to end: it comes all at once, or has a deadline.
+    pub is_batch: bool,
     /// The multiple of the load at which the targets must hold.
     pub peak: f64,
 }
@@ -26,26 +36,35 @@ impl Traffic {
         is_timed || load.rate_schedule.is_some() || load.max_concurrency.is_some()
     }
 
-    /// A load with no pace gets one request a second, to be scaled from there.
-    pub fn new(load: &LoadOptions, headroom: f64) -> Result<Self> {
-        if !(0.0..=100.0).contains(&headroom) {
-            let error = Error::new(format!("{headroom:?} is out of range")).at("--headroom");
-            return Err(error.fix("use a share from 0, such as 0.3 for peaks 30% over the load"));
+    /// A load with no pace and no deadline gets one request a second, to be scaled from there.
+    pub fn new(options: &Options, peak: f64, has_deadline: bool, longest: u32) -> Result<Self> {
+        let mut given = options.load.clone();
+        let has_size = given.num_prompts.is_some() || given.workload.is_some();
+        if has_deadline && !has_size && given.rate_schedule.is_none() {
+            let error = Error::new("it does not say how much work there is").at("--deadline");
+            return Err(error.fix("add --num-prompts or --workload"));
         }
-        let mut given = load.clone();
-        if !Self::has_pace(load) {
+        if !has_deadline && !Self::has_pace(&given) {
             given.request_rate = Some(Unbounded(1.0));
         }
-        Ok(Self { given, peak: 1.0 + headroom })
+        let (traits, lengths) =
+            LoadTraits::of(&given, &options.deployment.tables.dialect(), longest)?;
+        let is_batch = has_deadline || !traits.is_paced && given.max_concurrency.is_none();
+        Ok(Self { given, traits, lengths, is_batch, peak })
     }
 
     pub fn factor(level: i32) -> f64 {
         libm::exp2(f64::from(level) / f64::from(LEVELS_PER_DOUBLING))
     }
 
+    /// The highest level that is no more than `factor` times the load.
+    pub fn level(factor: f64) -> i32 {
+        (libm::log2(factor) * f64::from(LEVELS_PER_DOUBLING)).floor() as i32
+    }
+
     /// Whether requests are drawn at a steady pace, so that a run can have any length.
     pub fn is_endless(&self) -> bool {
-        self.given.workload.is_none() && !self.is_scheduled()
+        self.given.workload.is_none() && !self.is_scheduled() && !self.is_batch
     }
 
     /// Whether no request has anything to do with another.
@@ -60,12 +79,12 @@ impl Traffic {
 
     /// Whether clients send as soon as they have an answer, and so never outrun the server.
     pub fn is_closed_loop(&self) -> bool {
-        self.rate().is_none() && !self.is_scheduled() && !self.keeps_trace_times()
+        !self.traits.is_paced && !self.is_batch
     }
 
     /// Whether another seed gives other traffic.
     pub fn is_random(&self) -> bool {
-        self.is_endless() || self.is_scheduled() || self.rate().is_some()
+        self.given.workload.is_none() || self.is_scheduled() || self.rate().is_some()
     }
 
     fn rate(&self) -> Option<f64> {
@@ -103,22 +122,29 @@ impl Traffic {
         load
     }
 
-    /// The peak of `level`, on the seed that is `run` after the user's, `length` times as long.
-    pub fn run(&self, level: i32, run: u32, length: u32) -> LoadOptions {
-        let mut load = self.scaled(self.peak * Self::factor(level));
-        load.seed = Some(load.seed.unwrap_or(0).wrapping_add(run));
-        let requests = load.num_prompts.unwrap_or(0).max(LEAST_REQUESTS);
-        self.with_length(load, requests, length)
+    /// The requests that each opening prompt brings, with its samples and later turns.
+    pub fn requests_per_prompt(&self) -> f64 {
+        self.traits.requests as f64 / self.traits.openings as f64
+    }
+
+    /// The peak of `level`, as `trial` has it.
+    pub fn run(&self, level: i32, trial: Trial) -> LoadOptions {
+        let mut load = self.scaled(self.peak * Self::factor(level) * trial.stress);
+        load.seed = Some(load.seed.unwrap_or(0).wrapping_add(trial.seed));
+        let least = self.prompts_for(LEAST_REQUESTS).max(load.num_prompts.unwrap_or(0));
+        self.with_length(load, trial.prompts.unwrap_or(least))
     }
 
     /// What one in `parts` of the replicas see of `level`'s peak, for a short while.
     pub fn part(&self, level: i32, parts: f64, requests: u32) -> LoadOptions {
-        let mut load = self.scaled(self.peak * Self::factor(level) / parts);
-        if self.rate().is_some() {
-            // Round-robin gives a replica every Nth arrival, and N gamma gaps add up to one gamma gap.
-            load.burstiness = Some(Unbounded(load.burstiness.map_or(1.0, |it| it.0) * parts));
-        }
-        self.with_length(load, requests, 1)
+        let load = thinned(self.scaled(self.peak * Self::factor(level)), parts);
+        self.with_length(load, self.prompts_for(requests))
+    }
+
+    /// The prompts that tell as much as so many single `requests`. Turns are alike, and count half.
+    fn prompts_for(&self, requests: u32) -> u32 {
+        let turns = (self.requests_per_prompt() / 2.0).round() as u32;
+        (requests / turns.max(1)).max(requests * LEAST_CONVERSATIONS / LEAST_REQUESTS)
     }
 
     /// The same requests from `clients` that send back to back.
@@ -131,17 +157,35 @@ impl Traffic {
         load
     }
 
-    fn with_length(&self, mut load: LoadOptions, requests: u32, times: u32) -> LoadOptions {
+    fn with_length(&self, mut load: LoadOptions, prompts: u32) -> LoadOptions {
         if self.is_endless() {
             let clients = load.max_concurrency.filter(|_| self.is_closed_loop()).unwrap_or(0);
-            let requests = requests.max(clients.saturating_mul(LEAST_ROUNDS));
-            load.num_prompts = Some(requests.saturating_mul(times));
+            load.num_prompts = Some(prompts.max(clients.saturating_mul(LEAST_ROUNDS)));
         }
         load
     }
 }
 
+/// What one in `parts` of the replicas see of an endless `load`, behind a round-robin router.
+pub fn thinned(mut load: LoadOptions, parts: f64) -> LoadOptions {
+    let part = |count: u32| (f64::from(count) / parts).round().max(1.0) as u32;
+    load.num_prompts = load.num_prompts.map(part);
+    load.max_concurrency = load.max_concurrency.map(part);
+    if let Some(rate) = load.request_rate.filter(|it| it.0.is_finite() && parts > 1.0) {
+        load.request_rate = Some(Unbounded(rate.0 / parts));
+        // A replica gets every Nth arrival, and N gamma gaps add up to one gamma gap.
+        load.burstiness = Some(Unbounded(load.burstiness.map_or(1.0, |it| it.0) * parts));
+    }
+    load
+}
+
 /// To four significant digits, which reads well in a flag.
 fn rounded(value: f64) -> f64 {
     format!("{value:.3e}").parse().unwrap_or(value)
+}
+
+/// The levels by which the load of a run must fall to be sustained: none, unless it is overloaded.
+pub fn excess_levels(run: &Reading) -> i32 {
+    let sustained = Some(run.figure("sustained_share")).filter(|&it| it > 0.0).unwrap_or(1.0);
+    -Traffic::level(sustained)
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use servesim_base::limits::MAX_CHOICES;
 use servesim_base::{Bytes, Error, Result, Warning, memory};
-use servesim_sim::{FORMAT_VERSION, Options};
+use servesim_sim::{FORMAT_VERSION, Options, Stability, Support};
 
 pub use self::vary::Vary;
 pub(crate) use self::vary::setting;
@@ -72,6 +72,10 @@ pub struct SweepPoint {
     /// The numbers of `simulate --json`, by their keys there.
     #[serde(flatten)]
     pub figures: Map<String, Value>,
+    /// Whether the deployment keeps up with the load, if it ran.
+    pub stability: Option<Stability>,
+    /// Whether real runs back its figures, likewise.
+    pub support: Option<Support>,
     /// Why it did not run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -133,7 +137,9 @@ fn grid(SweepOptions { vary, options, .. }: &SweepOptions) -> Result<Vec<Cell>> 
 
 fn point(((values, options), result): (Cell, JobResult)) -> SweepPoint {
     let error = result.as_ref().err().cloned();
+    let (stability, support) = result.as_ref().ok().map(|it| (it.stability, it.support)).unzip();
     let reading = result.unwrap_or_default();
     let (figures, warnings) = (reading.figures, reading.warnings);
-    SweepPoint { values, figures, error, warnings, simulate_args: options.to_flags() }
+    let simulate_args = options.to_flags();
+    SweepPoint { values, figures, stability, support, error, warnings, simulate_args }
 }

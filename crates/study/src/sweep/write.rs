@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use servesim_base::Result;
 use servesim_files::{FileSet, create_folder, csv_cell};
 
@@ -37,14 +37,21 @@ impl Sweep {
                 keys.push(key);
             }
         }
-        writeln!(out, "{},{},warnings,error", self.varied.join(","), keys.join(","))?;
+        writeln!(
+            out,
+            "{},{},warnings,error,stability,support",
+            self.varied.join(","),
+            keys.join(",")
+        )?;
         for point in &self.points {
-            let kinds = point.warnings.iter().map(|it| serde_json::json!(it.kind));
+            let kinds = point.warnings.iter().map(|it| json!(it.kind));
             let kinds = Vec::from_iter(kinds.map(|kind| cell(&kind))).join(" ");
             let error = point.error.as_deref().and_then(|it| it.lines().next()).unwrap_or_default();
             let figures = keys.iter().map(|&key| point.figures.get(key).unwrap_or(&Value::Null));
             let cells = Vec::from_iter(point.values.values().chain(figures).map(cell));
-            writeln!(out, "{},{kinds},{}", cells.join(","), csv_cell(error))?;
+            let verdicts =
+                [json!(point.stability), json!(point.support)].map(|it| cell(&it)).join(",");
+            writeln!(out, "{},{kinds},{},{verdicts}", cells.join(","), csv_cell(error))?;
         }
         Ok(())
     }

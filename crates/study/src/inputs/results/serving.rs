@@ -73,7 +73,8 @@ pub fn read_printed(path: &Path) -> Result<Vec<Result<Run>>> {
         // A log may put a time or a process's name before the label.
         let line = Vec::from_iter(line.split_whitespace()).join(" ").to_lowercase();
         for (label, key) in LABELS {
-            if let Some((_, value)) = line.split_once(&format!("{label}:")) {
+            let found = line.split_once(&format!("{label}:"));
+            if let Some((_, value)) = found.filter(|(before, _)| !before.ends_with("peak ")) {
                 let value = value.split('(').next().unwrap_or_default();
                 open.insert(key.to_owned(), value.trim().into());
             }

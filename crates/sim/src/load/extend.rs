@@ -1,0 +1,119 @@
+//! A load's pace, and more of the same load: for asking what would happen if it went on.
+
+use servesim_base::{Error, Nanos, Result};
+use servesim_engine::Request;
+use servesim_workload::{MAX_REQUESTS, Rate};
+
+use super::{Load, is_opening};
+
+/// How often a trace or a schedule is played, end to end, and how much faster.
+#[derive(Debug, Clone, Copy)]
+pub struct Repetition {
+    passes: u64,
+    speedup: f64,
+    /// From the start of one pass to that of the next, as recorded.
+    period: Nanos,
+}
+
+impl Repetition {
+    fn time(self, pass: u64, recorded: Nanos) -> Nanos {
+        Nanos::from_micros((self.period * pass + recorded).micros() / self.speedup)
+    }
+
+    /// `request` in a later pass, in which it shares no tokens with earlier ones.
+    pub(super) fn apply(self, pass: u64, per_pass: u64, mut request: Request) -> Request {
+        let shift = pass * per_pass;
+        (request.id, request.session) = (request.id + shift, request.session + shift);
+        request.shared.iter_mut().for_each(|span| span.origin += shift);
+        Request { arrival: self.time(pass, request.arrival), ..request }
+    }
+}
+
+impl Load {
+    /// Whether requests are drawn at a steady rate, so that there could be any number of them.
+    pub fn is_endless(&self) -> bool {
+        self.trace.is_none() && matches!(self.generated.arrivals.rate, Rate::Steady(_))
+    }
+
+    /// Whether first turns arrive over time, and not all at once.
+    pub fn is_paced(&self) -> bool {
+        let start = self.kept_trace().map_or(Nanos::ZERO, |it| it.requests[0].arrival);
+        self.last_in_one_pass() > start
+    }
+
+    pub fn passes(&self) -> u64 {
+        self.repetition.map_or(1, |it| it.passes)
+    }
+
+    /// The prompts that are due at a time of their own.
+    pub fn openings(&self) -> u64 {
+        self.generated.arrivals.count * self.passes()
+    }
+
+    /// When a trace begins. Drawn arrivals begin with a gap, at zero.
+    pub fn first_arrival(&self) -> Nanos {
+        let first = self.kept_trace().map_or(Nanos::ZERO, |it| it.requests[0].arrival);
+        self.repetition.map_or(first, |it| it.time(0, first))
+    }
+
+    /// When the last first turn is due.
+    pub fn last_arrival(&self) -> Nanos {
+        let last = self.last_in_one_pass();
+        self.repetition.map_or(last, |it| it.time(it.passes - 1, last))
+    }
+
+    fn last_in_one_pass(&self) -> Nanos {
+        let last = self.kept_trace().and_then(|it| it.requests.iter().rfind(|it| is_opening(it)));
+        last.map_or_else(|| self.generated.arrivals.last(), |request| request.arrival)
+    }
+
+    /// The time over which its requests come: their count over their mean rate.
+    pub fn period(&self) -> Nanos {
+        match (self.repetition, self.kept_trace()) {
+            (Some(it), _) => it.time(it.passes, Nanos::ZERO),
+            (None, None) => self.generated.arrivals.last(),
+            (None, Some(trace)) => {
+                let last = trace.requests.iter().map(|it| it.arrival).max().unwrap_or_default();
+                let span = last - trace.requests[0].arrival;
+                span + Nanos(span.0 / (self.generated.arrivals.count - 1).max(1))
+            }
+        }
+    }
+
+    /// Every `parts`th request, if requests have nothing to do with each other.
+    pub fn thinned(&self, parts: u32) -> Option<Self> {
+        let is_tied =
+            self.has_conversations || self.has_samples() || self.max_concurrency.is_some();
+        let mut part = Some(self.clone()).filter(|_| self.is_endless() && !is_tied)?;
+        let (arrivals, parts) = (&mut part.generated.arrivals, f64::from(parts));
+        if let Rate::Steady(rate) = &mut arrivals.rate {
+            *rate /= parts;
+        }
+        // N gamma gaps add up to one gamma gap.
+        arrivals.burstiness *= parts;
+        arrivals.check().is_ok().then_some(part)
+    }
+
+    /// At least `openings` first turns of this load, `speedup` times as fast, from a client that
+    /// never gives up. Bursts are smoothed to Poisson's, as they do not change the work.
+    pub fn extended(&self, openings: u64, speedup: f64) -> Result<Self> {
+        let mut longer = Self { timeout: None, ..self.clone() };
+        if self.is_endless() {
+            let arrivals = &mut longer.generated.arrivals;
+            if let Rate::Steady(rate) = &mut arrivals.rate {
+                *rate *= speedup;
+            }
+            (arrivals.count, arrivals.burstiness) = (openings, arrivals.burstiness.max(1.0));
+            arrivals.check()?;
+            longer.count = longer.generated.count()?;
+        } else {
+            let passes = openings.div_ceil(self.openings());
+            longer.repetition = Some(Repetition { passes, speedup, period: self.period() });
+            longer.count = self.count.saturating_mul(passes);
+        }
+        if longer.count > MAX_REQUESTS {
+            return Err(Error::new(format!("it would have over {MAX_REQUESTS} requests")));
+        }
+        Ok(longer)
+    }
+}

@@ -1,0 +1,270 @@
+//! Scenarios and results side by side, each against the first.
+
+mod read;
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+use servesim_base::{Error, Result, Warning, stats};
+use servesim_sim::{FORMAT_VERSION, Options, Stability, Support};
+
+use self::read::Source;
+use crate::jobs::{Executor, Job, Reading, Runner};
+
+/// The seeds that a scenario is run on.
+const SEEDS: u32 = 8;
+/// A change of more than this many standard deviations between seeds is no accident.
+const DEVIATIONS: f64 = 2.5;
+/// A change of less than this many percent is rounding.
+const ROUNDING: f64 = 1e-6;
+
+struct Figure {
+    key: &'static str,
+    is_more_better: bool,
+}
+
+const FIGURES: [Figure; 10] = {
+    const fn less(key: &'static str) -> Figure {
+        Figure { key, is_more_better: false }
+    }
+    [
+        Figure { key: "output_throughput", is_more_better: true },
+        Figure { key: "request_goodput", is_more_better: true },
+        less("mean_ttft_ms"),
+        less("p99_ttft_ms"),
+        less("mean_tpot_ms"),
+        less("p99_tpot_ms"),
+        less("p99_itl_ms"),
+        less("mean_e2el_ms"),
+        less("p99_e2el_ms"),
+        less("cost_per_million_output_tokens"),
+    ]
+};
+
+/// Some runs, and how each differs from the first.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// The version of this format.
+    pub format_version: u32,
+    /// In the order given. There are at least two.
+    pub runs: Vec<ComparedRun>,
+    /// One for each run after the first.
+    pub changes: Vec<Changes>,
+    /// The limit that was set, in percent.
+    pub max_regression: Option<f64>,
+    /// Doubts about any of the runs, each with its name.
+    pub warnings: Vec<Warning>,
+}
+
+/// Where a run's figures come from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum RunKind {
+    /// A scenario, whose figures are means over several seeds.
+    Scenario,
+    /// A saved result of `simulate`.
+    Simulation,
+    /// A benchmark tool's result.
+    Benchmark,
+}
+
+/// One side of a comparison.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ComparedRun {
+    /// Its path. This is user text.
+    pub name: String,
+    /// What that holds.
+    pub kind: RunKind,
+    /// Whether it keeps up with its load, if it was simulated.
+    pub stability: Option<Stability>,
+    /// Whether real runs back its figures, likewise.
+    pub support: Option<Support>,
+    /// The share of its requests that did not finish, from 0 to 1.
+    pub unfinished_share: f64,
+    /// Its figures, by their keys in `simulate --json`.
+    #[serde(flatten)]
+    pub figures: Map<String, Value>,
+    /// Their standard deviations between seeds, if its scenario is known.
+    pub deviations: Option<Map<String, Value>>,
+}
+
+/// How one run differs from the first.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Changes {
+    /// Its index among the runs.
+    pub run: usize,
+    /// For each figure that both have.
+    pub figures: Vec<Change>,
+    /// What is worse by more than the limit, in a few words each. Empty without a limit.
+    pub regressions: Vec<String>,
+}
+
+/// How one figure differs from the first run's.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// Its key.
+    pub figure: String,
+    /// The change, with its sign.
+    pub percent: f64,
+    /// Whether that is for the worse.
+    pub is_worse: bool,
+    /// The largest change that another seed could explain, if either scenario is known.
+    pub noise_percent: Option<f64>,
+    /// Whether the change is larger.
+    pub exceeds_noise: Option<bool>,
+}
+
+impl Comparison {
+    /// The files that `paths` stand for, and those that their scenarios read.
+    #[doc(hidden)]
+    pub fn files_read(paths: &[PathBuf]) -> Vec<PathBuf> {
+        let files = Vec::from_iter(paths.iter().flat_map(|path| read::files(path)));
+        let scenarios =
+            files.iter().filter(|it| it.is_file()).filter_map(|it| Options::read(it).ok());
+        let named = Vec::from_iter(scenarios.flat_map(|it| it.files_read()));
+        [files, named].concat()
+    }
+
+    /// Fails if any run has a regression.
+    pub fn check(&self) -> Result<()> {
+        let failed = self.changes.iter().filter(|it| !it.regressions.is_empty());
+        let failed =
+            failed.map(|it| format!("{}: {}", self.runs[it.run].name, it.regressions.join(", ")));
+        match Vec::from_iter(failed).join("; ") {
+            none if none.is_empty() => Ok(()),
+            all => Err(Error::new(format!("beyond --max-regression, {all}"))
+                .fix("undo the change, or make it the first run of the comparison")),
+        }
+    }
+}
+
+/// Compares scenario files, results and the folders that `--out` writes. With `max_regression`, a
+/// figure that is worse by more percent, and by more than any known noise, is a regression.
+pub fn compare(
+    paths: &[PathBuf],
+    max_regression: Option<f64>,
+    executor: &dyn Executor,
+) -> Result<Comparison> {
+    let (mut sources, mut warnings) = (Vec::new(), Vec::new());
+    for path in paths {
+        sources.extend(read::read(path, &mut warnings)?);
+    }
+    if sources.len() < 2 {
+        return Err(Error::new("there is only one run").fix("add another to set beside it"));
+    }
+    let mut runner = Runner::new(executor, None, &paths)?;
+    let runs = sources.into_iter().map(|source| run(source, &mut runner, &mut warnings));
+    let runs: Result<Vec<_>> = runs.collect();
+    runner.finish();
+    let runs = runs?;
+    let changes = (1..runs.len()).map(|index| changes(&runs, index, max_regression));
+    let changes = changes.collect::<Result<_>>()?;
+    Ok(Comparison { format_version: FORMAT_VERSION, runs, changes, max_regression, warnings })
+}
+
+fn run(source: Source, runner: &mut Runner, warnings: &mut Vec<Warning>) -> Result<ComparedRun> {
+    let Source { name, kind, saved, scenario } = source;
+    let jobs = scenario.iter().flat_map(|options| {
+        (0..SEEDS).map(|offset| {
+            let mut options = options.clone();
+            options.load.seed = Some(options.load.seed.unwrap_or(0).wrapping_add(offset));
+            Job::new(options, None)
+        })
+    });
+    let seeds: Vec<Reading> = match runner.run(jobs)?.into_iter().collect() {
+        Ok(seeds) => seeds,
+        // A saved result stands without its scenario, whose inputs may be gone.
+        Err(_) if saved.is_some() => Vec::new(),
+        Err(error) => return Err(Error::new(error).at(name)),
+    };
+    let over_seeds = |key: &str, statistic: fn(&[f64]) -> Option<f64>| {
+        let values = seeds.iter().filter_map(|it| it.figures.get(key)?.as_f64());
+        statistic(&Vec::from_iter(values))
+    };
+    let figure = |key: &str| match &saved {
+        Some(saved) => saved.get(key).and_then(Value::as_f64),
+        None => over_seeds(key, stats::mean),
+    };
+    let table = |of: &dyn Fn(&str) -> Option<f64>| {
+        Map::from_iter(
+            FIGURES.iter().filter_map(|it| Some((it.key.to_owned(), of(it.key)?.into()))),
+        )
+    };
+    let lost: f64 = ["rejected", "aborted", "failed"].into_iter().filter_map(figure).sum();
+    let (stability, support) = match (&saved, seeds.first()) {
+        (None, Some(first)) => {
+            let named = |it: &Warning| Warning::new(it.kind, format!("{name}: {it}"));
+            warnings.extend(first.warnings.iter().map(named));
+            (Some(first.stability), Some(first.support))
+        }
+        _ => {
+            let stated = |key| saved.iter().find_map(|it| it.get(key)).cloned().unwrap_or_default();
+            (
+                serde_json::from_value(stated("stability")).ok(),
+                serde_json::from_value(stated("support")).ok(),
+            )
+        }
+    };
+    Ok(ComparedRun {
+        kind,
+        stability,
+        support,
+        unfinished_share: lost.abs() / (lost + figure("completed").unwrap_or(0.0)).max(1.0),
+        figures: table(&figure),
+        deviations: (!seeds.is_empty()).then(|| table(&|key| over_seeds(key, stats::deviation))),
+        name,
+    })
+}
+
+fn changes(runs: &[ComparedRun], index: usize, limit: Option<f64>) -> Result<Changes> {
+    let (first, other) = (&runs[0], &runs[index]);
+    let figures = Vec::from_iter(FIGURES.iter().filter_map(|it| change(it, [first, other])));
+    if figures.is_empty() {
+        let cause = format!("it has no figure that is above zero in {}", first.name);
+        return Err(Error::new(cause).at(&other.name).fix("compare runs in which requests finish"));
+    }
+    let mut regressions = Vec::new();
+    if let Some(limit) = limit {
+        let is_over = |it: &&Change| it.is_worse && it.percent.abs() > limit;
+        let worse = figures.iter().filter(is_over).filter(|it| it.exceeds_noise != Some(false));
+        regressions.extend(worse.map(|it| format!("{} {:+.1}%", it.figure, it.percent)));
+        // Latencies cover only the requests that finished, and only this length of run.
+        let lost = 100.0 * (other.unfinished_share - first.unfinished_share);
+        regressions.extend((lost > limit).then(|| format!("{lost:.1}% more requests are lost")));
+        let verdicts = [first.stability, other.stability];
+        let tips_over = verdicts == [Some(Stability::Steady), Some(Stability::Overloaded)];
+        regressions.extend(tips_over.then(|| "it is overloaded".to_owned()));
+    }
+    Ok(Changes { run: index, figures, regressions })
+}
+
+fn change(&Figure { key, is_more_better }: &Figure, runs: [&ComparedRun; 2]) -> Option<Change> {
+    let [before, after] = runs.map(|run| run.figures.get(key).and_then(Value::as_f64));
+    let (before, after) = (before.filter(|&it| it > 0.0)?, after?);
+    // Tools write zero for a latency that they could not measure.
+    if after == 0.0 && !is_more_better {
+        return None;
+    }
+    let percent = 100.0 * (after / before - 1.0);
+    // The quieter run's: one that has become erratic must not excuse itself.
+    let spreads = runs.iter().filter_map(|run| {
+        Some(run.deviations.as_ref()?.get(key)?.as_f64()? / run.figures[key].as_f64()?)
+    });
+    // Two single runs each bring a seed's luck. A mean over seeds brings next to none.
+    let singles = runs.iter().filter(|run| run.kind != RunKind::Scenario).count().max(1);
+    let noise =
+        spreads.reduce(f64::min).map(|it| 100.0 * DEVIATIONS * it * (singles as f64).sqrt());
+    Some(Change {
+        figure: key.to_owned(),
+        percent,
+        is_worse: percent.abs() > ROUNDING && (percent < 0.0) == is_more_better,
+        noise_percent: noise,
+        exceeds_noise: noise.map(|noise| percent.abs() > noise + ROUNDING),
+    })
+}

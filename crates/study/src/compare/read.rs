@@ -1,0 +1,108 @@
+//! What `compare` is given: scenarios to run, and results that were saved.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+use servesim_base::{Error, Result, Warning};
+use servesim_files::{Dialect, read_records, take_format_version};
+use servesim_sim::Options;
+
+use super::{FIGURES, RunKind};
+use crate::inputs::{Inputs, Kind};
+
+/// SGLang's names for figures, and ours.
+const SYNONYMS: [(&str, &str); 2] =
+    [("mean_e2e_latency_ms", "mean_e2el_ms"), ("p99_e2e_latency_ms", "p99_e2el_ms")];
+
+/// One run to compare.
+pub struct Source {
+    pub name: String,
+    pub kind: RunKind,
+    /// Its result, by the keys of `simulate --json`, unless it is still to be run.
+    pub saved: Option<Map<String, Value>>,
+    /// What repeats it on other seeds, if that is known.
+    pub scenario: Option<Options>,
+}
+
+/// The files that `path` stands for: itself, or what `--out` wrote in it.
+pub fn files(path: &Path) -> Vec<PathBuf> {
+    let folder = match path.file_name() {
+        _ if path.is_dir() => path,
+        Some(name) if name == "summary.json" => path.parent().unwrap_or(path),
+        _ => return vec![path.to_owned()],
+    };
+    let written = ["summary.json", "scenario.toml"].map(|name| folder.join(name));
+    let written = Vec::from_iter(written.into_iter().filter(|file| file.is_file()));
+    if written.is_empty() || !path.exists() { vec![path.to_owned()] } else { written }
+}
+
+/// The runs at `path`, in its order.
+pub fn read(path: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<Source>> {
+    let files = files(path);
+    let (file, beside) = (&files[0], files.get(1));
+    let kinds = if file.is_file() { Kind::of_file(file, &Dialect::default())? } else { Vec::new() };
+    let source =
+        |kind, saved, scenario| Source { name: path.display().to_string(), kind, saved, scenario };
+    let results = match kinds[..] {
+        [] if !file.is_dir() => {
+            return Ok(vec![source(RunKind::Scenario, None, Some(Options::read(file)?))]);
+        }
+        [Kind::SavedServing] => saved(file)?,
+        _ => measured(file, warnings)?,
+    };
+    let (mut sources, count) = (Vec::new(), results.len());
+    for (number, mut result) in (1..).zip(results) {
+        let is_ours =
+            take_format_version(&mut result).map_err(|it| it.at(file.display()))?.is_some();
+        if FIGURES.iter().all(|it| !result.get(it.key).is_some_and(Value::is_number)) {
+            return Err(not_a_run(file));
+        }
+        let kind = if is_ours { RunKind::Simulation } else { RunKind::Benchmark };
+        let scenario = beside.filter(|_| is_ours).map(Options::read).transpose()?;
+        let mut source = source(kind, Some(result), scenario);
+        source.name.extend((count > 1).then(|| format!(" #{number}")));
+        sources.push(source);
+    }
+    if sources.is_empty() { Err(not_a_run(file)) } else { Ok(sources) }
+}
+
+fn not_a_run(file: &Path) -> Error {
+    Error::new("it holds no latency or throughput of a run")
+        .at(file.display())
+        .fix("give a scenario file, or the result of `simulate` or of a benchmark tool")
+}
+
+/// Our own results, and those of the tools whose keys they share.
+fn saved(file: &Path) -> Result<Vec<Map<String, Value>>> {
+    let mut results = Vec::new();
+    read_records(file, &["itls", "ttfts", "start_times", "generated_texts", "errors"], |record| {
+        let Value::Object(mut result) = record else { return Err(not_a_run(file)) };
+        for (theirs, ours) in SYNONYMS {
+            let value = result.remove(theirs);
+            result.extend(value.map(|value| (ours.to_owned(), value)));
+        }
+        results.push(result);
+        Ok(())
+    })?;
+    Ok(results)
+}
+
+/// The means in any other result that `validate` reads.
+fn measured(path: &Path, warnings: &mut Vec<Warning>) -> Result<Vec<Map<String, Value>>> {
+    let inputs = Inputs::read_runs_only(&[path.to_owned()], &Options::default())?;
+    warnings.extend(inputs.warnings);
+    let figures = inputs.runs.into_iter().map(|run| {
+        let means = [
+            ("mean_ttft_ms", run.measured.ttft_ms),
+            ("mean_tpot_ms", run.measured.tpot_ms),
+            ("output_throughput", run.measured.output_throughput),
+        ];
+        let known = means.into_iter().filter_map(|(key, it)| Some((key.to_owned(), it?.into())));
+        // A run that could not be simulated is still a result, unless that is for want of figures.
+        match (Map::from_iter(known), run.options) {
+            (none, Err(error)) if none.is_empty() => Err(error),
+            (figures, _) => Ok(figures),
+        }
+    });
+    figures.collect()
+}

@@ -1,0 +1,57 @@
+//! `support`: whether real runs back an answer, and what a plan does if none does.
+
+use crate::every_command::{CALIBRATE, with_inputs};
+use crate::support::{LLAMA, Sandbox, json, number, warning_kinds};
+
+const ONE_REQUEST: &str = "--num-prompts 1 --input-len 20 --output-len 3";
+
+#[test]
+fn support_follows_from_the_runs_that_were_scored() {
+    for (flags, support, unchecked) in [
+        (LLAMA, "checked", None),
+        ("--model qwen3-32b --gpu b300", "near", None),
+        ("--model llama-3.1-8b --gpu mi300x", "unchecked", Some("the GPU mi300x")),
+        ("--model llama-3.1-8b --gpu h100 --pp 2", "unchecked", Some("pipeline stages")),
+    ] {
+        let result = json(&format!("simulate {flags} {ONE_REQUEST}"));
+        assert_eq!(result["support"], support, "{flags}");
+        assert_eq!(result["unchecked"][0].as_str(), unchecked, "{flags}");
+    }
+}
+
+#[test]
+fn a_data_sheet_gets_an_interval_that_holds_the_real_runs() {
+    // Real MI300X runs take a median 1.7 times as long as the data sheet says, and up to 2.2.
+    let result = json(&format!("simulate --model llama-3.1-8b --gpu mi300x {ONE_REQUEST}"));
+    let top = number(&result["intervals"]["mean_tpot_ms"][1]);
+    assert!(top > 2.2 * number(&result["mean_tpot_ms"]));
+}
+
+#[test]
+fn a_profile_checks_the_deployment_that_it_was_measured_on() {
+    let sandbox = with_inputs();
+    sandbox.write("in/runs.csv", sandbox.read("in/runs.csv").replace("h100", "l40s"));
+    sandbox.text(&format!("{CALIBRATE} --out profile.json"));
+    let run = format!("simulate --model llama-3.1-8b --gpu l40s {ONE_REQUEST}");
+    assert_eq!(sandbox.json(&run)["support"], "unchecked");
+    assert_eq!(sandbox.json(&format!("{run} --profile profile.json"))["support"], "checked");
+}
+
+#[test]
+fn an_unchecked_gpu_is_sized_with_caution_and_a_checked_one_shown_beside_it() {
+    let sandbox = Sandbox::new();
+    let question = "plan --model llama-3.1-8b --gpu h100,mi300x --tp 1 --pp 1 --max-num-seqs 1 \
+        --max-num-batched-tokens 512 --input-len 8 --output-len 4 --request-rate 30 --top 1 \
+        --burstiness inf --num-gpu-blocks-override 64 --max-model-len 64 --disaggregation off";
+    // By its data sheet the MI300X is the quicker, and one would do.
+    let plan = sandbox.json(question);
+    let best = |gpu: &str| &plan["best_by_gpu"][gpu];
+    assert_eq!(plan["candidates"][0], *best("h100"));
+    assert!(number(&best("mi300x")["mean_tpot_ms"]) < number(&best("h100")["mean_tpot_ms"]));
+    assert_eq!([&best("h100")["gpus"], &best("mi300x")["gpus"]], [1, 2]);
+
+    let cheap = sandbox.json(&format!("{question} --price h100=9,mi300x=1"));
+    let supports = [0, 1].map(|place| cheap["candidates"][place]["support"].clone());
+    assert_eq!(supports, ["unchecked", "checked"]);
+    assert!(warning_kinds(&cheap).contains(&"unvalidated"));
+}
