@@ -48,6 +48,8 @@ pub use series::{PoolSeries, SeriesPoint, TimeSeries};
 pub use servesim_cost::{Constants, CurveUsage, Knob, MissingPoint};
 pub use servesim_files::FORMAT_VERSION;
 pub use servesim_measure::StepKind;
+#[doc(hidden)]
+pub use stability::Depth;
 pub use stability::Stability;
 pub use step::{StepShape, StepSummary};
 pub use summary::{Distribution, Latencies, Summary};

@@ -12,7 +12,7 @@ use crate::budget::{self, Budget};
 use crate::cost::Cost;
 use crate::fleet::PoolPlan;
 use crate::metrics::Metrics;
-use crate::{CurveUsage, Intervals, MissingPoint, OverLength, PerFigure, Scenario, Summary};
+use crate::{CurveUsage, Depth, Intervals, MissingPoint, OverLength, PerFigure, Scenario, Summary};
 
 /// Each thread prices its own kinds of step, which a shorter share would not pay for.
 const LEAST_PER_LANE: u64 = 2000;
@@ -97,7 +97,7 @@ impl<'a> Simulation<'a> {
             && self.policy.is_none();
         let (scenario, mut summary) = (self.scenario, self.run_unsettled()?);
         if is_own {
-            scenario.settle(&mut summary)?;
+            scenario.settle(&mut summary, Depth::Whole)?;
         }
         Ok(summary)
     }

@@ -1,8 +1,10 @@
 //! A load's pace, and more of the same load: for asking what would happen if it went on.
 
+use std::sync::Arc;
+
 use servesim_base::{Error, Nanos, Result};
 use servesim_engine::Request;
-use servesim_workload::{MAX_REQUESTS, Rate};
+use servesim_workload::{MAX_REQUESTS, Rate, Trace};
 
 use super::{Load, is_opening};
 
@@ -80,11 +82,16 @@ impl Load {
         }
     }
 
-    /// Every `parts`th request, if requests have nothing to do with each other.
+    /// As many requests, at the pace of one in `parts`, if they have nothing to do with each other.
     pub fn thinned(&self, parts: u32) -> Option<Self> {
-        let is_tied =
-            self.has_conversations || self.has_samples() || self.max_concurrency.is_some();
-        let mut part = Some(self.clone()).filter(|_| self.is_endless() && !is_tied)?;
+        if self.has_conversations || self.has_samples() || self.max_concurrency.is_some() {
+            return None;
+        }
+        if let Some(trace) = self.kept_trace().filter(|_| !self.shares_prefixes()) {
+            let trace = Some(Arc::new(dealt_in_turn(trace, parts, self.period())?));
+            return Some(Self { trace, ..self.clone() });
+        }
+        let mut part = Some(self.clone()).filter(Self::is_endless)?;
         let (arrivals, parts) = (&mut part.generated.arrivals, f64::from(parts));
         if let Rate::Steady(rate) = &mut arrivals.rate {
             *rate /= parts;
@@ -116,4 +123,20 @@ impl Load {
         }
         Ok(longer)
     }
+}
+
+/// What each of `parts` replicas gets of a trace that lasts a `period`, one replica's after another's.
+fn dealt_in_turn(trace: &Trace, parts: u32, period: Nanos) -> Option<Trace> {
+    period.0.checked_mul(parts.into()).filter(|&whole| whole < u64::MAX / 2)?;
+    let dealt = (0..parts).flat_map(|part| {
+        let own = trace.requests.iter().skip(part as usize).step_by(parts as usize);
+        own.map(move |request| (request.arrival + period * u64::from(part), request))
+    });
+    let requests = (0..).zip(dealt).map(|(id, (arrival, it))| Request {
+        id,
+        session: id,
+        arrival,
+        ..it.clone()
+    });
+    Some(Trace { requests: requests.collect(), ..trace.clone() })
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use servesim_base::{Result, Warning, WarningKind};
 
 pub(crate) use self::flow::Flow;
+pub use self::probe::Depth;
 use self::probe::Finding;
 use crate::{PoolSummary, Scenario, Summary};
 
@@ -93,12 +94,12 @@ impl Scenario {
 
     /// Settles the stability of a run of this scenario that could not tell by itself.
     #[doc(hidden)]
-    pub fn settle(&self, summary: &mut Summary) -> Result<()> {
+    pub fn settle(&self, summary: &mut Summary, depth: Depth) -> Result<()> {
         let has_work = summary.completed + summary.flow.lost > 0;
         if summary.stability != Stability::Unsure || !self.load.is_paced() || !has_work {
             return Ok(());
         }
-        let doubt = match self.probe(summary)? {
+        let doubt = match self.probe(summary, depth)? {
             Finding::Sustained { lifetime_s } => {
                 summary.stability = Stability::Steady;
                 self.too_short(summary, lifetime_s)

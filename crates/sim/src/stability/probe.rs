@@ -18,8 +18,8 @@ const NUDGE: f64 = 1.05;
 /// First turns in the first probe, and in one that may find a slight overload.
 const LEAST_OPENINGS: u64 = 500;
 const SURE_OPENINGS: u64 = 2000;
-/// Only so many conversations are likely to bring the surge that makes a cache thrash.
-const LEAST_CONVERSATIONS: u64 = 1500;
+/// A probe of conversations is twice as long, up to this many, to meet what makes a cache thrash.
+const ENOUGH_CONVERSATIONS: u64 = 1500;
 /// Each probe is at least this many times as long as the last. So much of it, too, is warm-up.
 const GROWTH: u64 = 4;
 /// The lifetimes that the measured part must last, and that a whole probe is sized for.
@@ -37,6 +37,15 @@ const SWAMPED: f64 = 0.3;
 const MOST_REQUESTS: f64 = 1e6;
 const MOST_STEPS: f64 = 5e7;
 const MOST_TIMES_THE_RUN: f64 = 16.0;
+
+/// How far a verdict is pursued.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// Only until it is known whether it is steady. What fails after a surge counts as overloaded.
+    SteadyOrNot,
+    /// To the end.
+    Whole,
+}
 
 #[derive(Clone, Copy)]
 pub enum Finding {
@@ -59,23 +68,27 @@ pub enum Finding {
 
 impl Scenario {
     /// What this scenario's deployment sustains, starting from what its `run` showed.
-    pub(super) fn probe(&self, run: &Summary) -> Result<Finding> {
+    pub(super) fn probe(&self, run: &Summary, depth: Depth) -> Result<Finding> {
         // A trace brings its own surges, and an autoscaler would answer one.
         if !self.load.is_endless() || self.fleet.is_autoscaled() {
             return self.probe_at(NUDGE, run);
         }
         Ok(match self.probe_at(SURGE, run)? {
-            surged @ Finding::Overloaded { sustained } => match self.probe_at(NUDGE, run)? {
-                Finding::Sustained { .. } => Finding::Metastable { sustained },
-                _ => surged,
-            },
+            surged @ Finding::Overloaded { sustained } if depth == Depth::Whole => {
+                match self.probe_at(NUDGE, run)? {
+                    Finding::Sustained { .. } => Finding::Metastable { sustained },
+                    _ => surged,
+                }
+            }
             other => other,
         })
     }
 
     /// Probes ever longer, with `speedup` times the load, until there is a finding.
     fn probe_at(&self, speedup: f64, run: &Summary) -> Result<Finding> {
-        let one_replica = self.one_replica();
+        let lifetimes = self.load.period().secs() / run.lifetime_s();
+        let takes_one_pass = !self.load.is_endless() && lifetimes >= LIFETIMES_IN_ONE_PASS;
+        let one_replica = if takes_one_pass { None } else { self.one_replica() };
         let (probed, flow) = (one_replica.as_ref().unwrap_or(self), run.flow);
         let load = &probed.load;
         let openings = load.openings();
@@ -86,7 +99,7 @@ impl Scenario {
         let variation = if load.is_endless() { flow.variation() } else { 0.0 };
         let mut least = LEAST_OPENINGS.max((variation / FIRST_NOISE).powi(2) as u64 * 4 / 3);
         if load.has_conversations {
-            least = least.max(LEAST_CONVERSATIONS);
+            least = least.max(ENOUGH_CONVERSATIONS.min(2 * needed(run.lifetime_s())));
         }
         // A cache can hold for a long time and then collapse, which a shorter probe would miss.
         if flow.last_wait_s(&self.load) > QUEUED * self.load.period().secs() {
@@ -94,8 +107,7 @@ impl Scenario {
         }
         let mut size = needed(run.lifetime_s()).min(GROWTH * openings).max(least);
         if !load.is_endless() {
-            let lifetimes = load.period().secs() / run.lifetime_s();
-            size = if lifetimes >= LIFETIMES_IN_ONE_PASS { openings } else { GROWTH * openings };
+            size = if takes_one_pass { openings } else { GROWTH * openings };
         }
         let mut cost = (openings, run.num_prompts, run.steps);
         let most_requests = MOST_REQUESTS.max(MOST_TIMES_THE_RUN * run.num_prompts as f64);
@@ -123,7 +135,7 @@ impl Scenario {
         let [pool] = &mut fleet.pools[..] else { return None };
         let replicas = std::mem::replace(&mut pool.deployment.replicas, 1);
         let takes_turns = pool.router == RouterName::RoundRobin && !fleet.is_autoscaled();
-        let load = self.load.thinned(replicas).filter(|_| takes_turns && replicas > 1)?;
+        let load = (takes_turns && replicas > 1).then(|| self.load.thinned(replicas))??;
         Some(Self { options: self.options.clone(), fleet, load })
     }
 }

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use rayon::iter::{ParallelBridge, ParallelIterator};
 use serde::{Deserialize, Serialize};
 use servesim_base::{Error, Interrupt, Result, memory};
-use servesim_sim::{LoadCache, Options, Scenario, Stability, Summary};
+use servesim_sim::{Depth, LoadCache, Options, Scenario, Stability, Summary};
 
 pub use self::fingerprint::identify_build;
 pub use self::reading::{Flaw, Reading};
@@ -130,7 +130,11 @@ impl Job {
             let most = if needs_probe { Required::Steady } else { Required::NotOverloaded };
             let required = criteria.stability.min(most);
             if required == Required::Steady {
-                scenario.settle(&mut summary)?;
+                let is_shown = criteria.stop_at.is_none();
+                scenario.settle(
+                    &mut summary,
+                    if is_shown { Depth::Whole } else { Depth::SteadyOrNot },
+                )?;
             }
             let reading = watch.read(&summary, required);
             return Ok(Reading {

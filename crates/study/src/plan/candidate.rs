@@ -28,7 +28,7 @@ impl Question {
         headroom: Option<f64>,
         runner: &mut Runner,
     ) -> Result<Candidate> {
-        let mut first = evidence.readings[0].clone();
+        let mut first = self.probe(evidence).unwrap_or(&evidence.readings[0]).clone();
         let trial = Trial { prompts: first.num_prompts, ..Trial::FIRST };
         let options = design.options(self.traffic.run(design.level, trial));
         let caution = design.pools.iter().map(|pool| pool.shape.caution).fold(1.0, f64::max);

@@ -2,10 +2,11 @@
 
 use std::cmp::Ordering;
 
+use super::Goal;
 use super::design::Design;
 use super::evidence::{Evidence, Verdict};
 use super::question::Question;
-use crate::jobs::JobResult;
+use crate::jobs::{JobResult, Reading};
 
 /// Two pools that each passed alone, and still fail together after this many fallbacks, always will.
 const PAIR_FALLBACKS: u32 = 12;
@@ -50,12 +51,20 @@ impl Question {
     /// By merit, then the further on and the simpler, then by the room that the first run left.
     pub(super) fn compare(&self, a: &Contender, b: &Contender) -> Ordering {
         let key = |Contender { design, evidence, stage, .. }: &Contender| {
-            let first = evidence.readings.first().and_then(|it| it.strain(&self.targets));
+            let strain = |it: &Reading| it.strain(&self.targets).map_or(0.0, |it| it.1);
+            let strain = evidence.readings.first().map_or(f64::INFINITY, strain);
             let doubt = (*stage == Stage::Doubtful, design.complexity(), *stage);
-            let strain = first.map_or(0.0, |it| it.1);
-            (*stage == Stage::Out, self.merit(design), doubt, design.host_memory(), strain)
+            let ties = (design.host_memory(), strain, design.pools[0].shape.order);
+            (*stage == Stage::Out, self.merit(design), doubt, ties)
         };
         key(a).partial_cmp(&key(b)).unwrap_or(Ordering::Equal)
+    }
+
+    /// Whether routers and offload multiply the members of each family.
+    pub(super) fn has_many_relatives(&self) -> bool {
+        self.traffic.traits.shares_prefixes
+            && self.goal == Goal::Cheapest
+            && !self.pays_by_the_batch()
     }
 
     /// Adds the results of its latest runs, and moves it on as they say.
@@ -80,7 +89,10 @@ impl Question {
         match self.fallback(&it.design, missed, it.fallbacks).filter(|_| may_go_on) {
             Some(design) => {
                 let fallbacks = it.fallbacks + 1;
-                *it = Contender { fallbacks, ..Contender::new(design, Stage::Running) };
+                // The many relatives that failed alike queue up again, behind the likeliest.
+                let has_many = self.has_many_relatives() && !design.is_split();
+                let stage = if has_many { Stage::Unscreened } else { Stage::Running };
+                *it = Contender { fallbacks, ..Contender::new(design, stage) };
             }
             None => it.stage = Stage::Out,
         }

@@ -4,7 +4,7 @@
 //! only with a wide margin, so a design near a target can be tried again with longer ones.
 
 use servesim_base::stats;
-use servesim_sim::Options;
+use servesim_sim::{Options, Stability};
 
 use super::Goal;
 use super::design::Design;
@@ -47,7 +47,7 @@ impl Trial {
     pub const FIRST: Self = Self { seed: 0, prompts: None, stress: 1.0 };
 }
 
-/// The runs of one round so far: the seeds in order, then the long run.
+/// The runs of one round so far: the seeds in order, the long run, and any probe that was put off.
 #[derive(Debug, Clone, Default)]
 pub struct Evidence {
     pub round: usize,
@@ -95,7 +95,10 @@ impl Question {
     }
 
     fn runs(&self, evidence: &Evidence) -> usize {
-        self.seeds(evidence) + usize::from(self.traffic.is_endless())
+        let is_unsure =
+            evidence.readings.first().is_some_and(|it| it.stability != Stability::Steady);
+        let probes = usize::from(is_unsure && self.can_look_closer());
+        self.seeds(evidence) + usize::from(self.traffic.is_endless()) + probes
     }
 
     /// Whether a doubt can be settled by longer runs.
@@ -111,6 +114,10 @@ impl Question {
             *limit = limit.loosened(if is_on_waits { LUCK_IN_WAITS } else { LUCK });
         }
         let done = evidence.readings.len();
+        // Most first runs only rank relatives, so the probe waits until all else has passed.
+        if done == 0 && self.can_look_closer() {
+            criteria.stability = Required::NotOverloaded;
+        }
         let due = done..self.runs(evidence).min(1.max(2 * done));
         due.map(|index| self.confirming(design, evidence, index, criteria.clone())).collect()
     }
@@ -137,9 +144,12 @@ impl Question {
         let Some(first) = evidence.readings.first() else {
             return Job::new(design.options(self.traffic.run(design.level, trial)), Some(criteria));
         };
-        let stability = criteria.stability.min(Required::NotOverloaded);
-        criteria = Criteria { least_lifetimes: 0.0, stability, ..criteria };
-        trial.prompts = first.num_prompts;
+        (trial.prompts, criteria.least_lifetimes) = (first.num_prompts, 0.0);
+        if index > self.seeds(evidence) {
+            let again = self.traffic.run(design.level, Trial { seed: 0, ..trial });
+            return Job::new(design.options(again), Some(criteria));
+        }
+        criteria.stability = criteria.stability.min(Required::NotOverloaded);
         if index == self.seeds(evidence) {
             let times = (index as u32 / 2).max(2);
             trial.prompts = trial.prompts.map(|count| count.saturating_mul(times));
@@ -164,13 +174,18 @@ impl Question {
         sample.options(load)
     }
 
+    /// The first run again, with the verdict on stability that it was left without.
+    pub(super) fn probe<'e>(&self, evidence: &'e Evidence) -> Option<&'e Reading> {
+        evidence.readings.get(self.seeds(evidence) + 1)
+    }
+
     pub(super) fn verdict(&self, evidence: &Evidence) -> Verdict {
         let readings = &evidence.readings;
         let seeds = &readings[..readings.len().min(self.seeds(evidence))];
         let is_missed_on_the_whole = |it: &Target| stats::mean(&strains(it, seeds)) > Some(1.0);
         // One seed alone may have been unlucky.
         let awaits_second = seeds.len() == 1 && self.can_look_closer();
-        if seeds.iter().any(|it| it.flaw.is_some())
+        if seeds.iter().chain(self.probe(evidence)).any(|it| it.flaw.is_some())
             || !awaits_second && self.targets.iter().any(is_missed_on_the_whole)
         {
             Verdict::Missed

@@ -131,7 +131,7 @@ impl Question {
     fn screening(&self, mut pool: Pool, level: i32, mut criteria: Criteria) -> Job {
         // A probe takes longer than the screen, so it is left to the confirming runs if it can be.
         let most = if self.goal == Goal::Capacity { MOST_USAGE } else { SAFE_USAGE };
-        if self.traffic.is_endless() && self.usage(pool, level).is_some_and(|it| it < most) {
+        if self.traffic.is_endless() && self.usage(pool, level).is_none_or(|it| it < most) {
             criteria.stability = Required::NotOverloaded;
         }
         let (role, all) = (pool.shape.role, pool.replicas);

@@ -32,6 +32,8 @@ pub struct Search<'a, 'r> {
     looked_at: Vec<(Design<'a>, f64)>,
     /// Whether a winner has been tried above its estimate.
     has_reached: bool,
+    /// Whether the best on each type of GPU is confirmed.
+    has_winners: bool,
 }
 
 impl<'a, 'r> Search<'a, 'r> {
@@ -46,7 +48,14 @@ impl<'a, 'r> Search<'a, 'r> {
         let mut field = Vec::from_iter(whole.map(hopeful));
         let pairs = question.pairs(shapes, runner)?;
         field.extend(pairs.into_iter().map(|it| Contender::new(it, Stage::Running)));
-        Ok(Self { question, runner, field, looked_at: Vec::new(), has_reached: false })
+        Ok(Self {
+            question,
+            runner,
+            field,
+            looked_at: Vec::new(),
+            has_reached: false,
+            has_winners: false,
+        })
     }
 
     /// The confirmed designs that the answer may show, best first.
@@ -54,14 +63,10 @@ impl<'a, 'r> Search<'a, 'r> {
         let question = self.question;
         // What a batch costs shows only once it has run, so then no family is ruled out.
         let top = if question.pays_by_the_batch() { usize::MAX } else { question.top };
-        let leaders = loop {
-            self.field.sort_by(|a, b| question.compare(a, b));
-            self.report();
-            let leaders = question.leaders(&self.field, top).all();
-            if !self.advance(&leaders)? {
-                break leaders;
-            }
-        };
+        // The winners come first, as they show how much effort the others deserve.
+        self.settle(1)?;
+        self.has_winners = true;
+        let leaders = self.settle(top)?;
         let finalists = leaders.into_iter().map(|place| self.field[place].clone()).collect();
         self.field = finalists;
         self.drop_needless_offload()?;
@@ -75,6 +80,18 @@ impl<'a, 'r> Search<'a, 'r> {
             self.field.sort_by(|a, b| spent(a).partial_cmp(&spent(b)).expect("costs are numbers"));
         }
         Ok(self.field)
+    }
+
+    /// Works until the leaders of the `top` families are confirmed, and returns their places.
+    fn settle(&mut self, top: usize) -> Result<BTreeSet<usize>> {
+        loop {
+            self.field.sort_by(|a, b| self.question.compare(a, b));
+            self.report();
+            let leaders = self.question.leaders(&self.field, top).all();
+            if !self.advance(&leaders)? {
+                return Ok(leaders);
+            }
+        }
     }
 
     /// Does the cheapest work that is due, and says whether there was any.
@@ -117,11 +134,13 @@ impl<'a, 'r> Search<'a, 'r> {
         });
     }
 
-    /// Those without a run among the leaders and their equals, which are up next anyway.
+    /// The leaders without a run, and the winner's equals, one of which may leave more room.
     fn untried(&self, leaders: &BTreeSet<usize>) -> Vec<usize> {
         let standing = |it: &Contender| (self.question.merit(&it.design), it.design.complexity());
-        let leading = Vec::from_iter(leaders.iter().map(|&place| standing(&self.field[place])));
-        self.places(|it| it.is_untried() && leading.contains(&standing(it)))
+        let winner = self.field.first().map(standing);
+        let mut untried = self.places(Contender::is_untried);
+        untried.retain(|it| leaders.contains(it) || winner == Some(standing(&self.field[*it])));
+        untried
     }
 
     /// The winner's relatives that might leave more room at the same cost.
@@ -139,8 +158,10 @@ impl<'a, 'r> Search<'a, 'r> {
         let families = BTreeSet::from_iter(chosen.iter().map(|&place| family(&self.field[place])));
         let hopeful = self.places(|it| {
             let best = bests.get(&family(it)).filter(|_| families.contains(&family(it)));
+            let value = self.question.value_of(&it.design);
             it.stage == Stage::Unscreened
-                && best.is_some_and(|&best| self.question.value_of(&it.design) < best)
+                && self.is_of_interest(it.design.pools[0].shape, value)
+                && best.is_some_and(|&best| value < best)
         });
         BTreeSet::from_iter(hopeful.iter().chain(chosen).copied()).into_iter().collect()
     }
@@ -160,7 +181,7 @@ impl<'a, 'r> Search<'a, 'r> {
         bests
     }
 
-    fn places(&self, is_wanted: impl Fn(&Contender) -> bool) -> Vec<usize> {
+    fn places(&self, is_wanted: impl Fn(&Contender<'a>) -> bool) -> Vec<usize> {
         (0..self.field.len()).filter(|&place| is_wanted(&self.field[place])).collect()
     }
 
@@ -170,10 +191,16 @@ impl<'a, 'r> Search<'a, 'r> {
         let open = Vec::from_iter(chosen.iter().map(|&place| {
             let design = &self.field[place].design;
             let (shape, hardest) = (design.pools[0].shape, question.value_of(design));
-            let easiest = bests.get(&shape.family).map(|best| hardest.max(best - 1));
+            let easiest = bests.get(&shape.family).map(|&best| {
+                let mut easier = (hardest..best).rev();
+                easier.find(|&value| self.is_of_interest(shape, value)).unwrap_or(hardest)
+            });
             Open { shape, hardest, easiest }
         }));
-        let passed = question.screen(&open, self.runner)?;
+        let is_worthwhile = Vec::from_iter(open.iter().map(|it| self.is_worth_screening(it)));
+        let worthwhile = open.iter().zip(&is_worthwhile).filter(|it| *it.1).map(|it| *it.0);
+        let mut passes = question.screen(&Vec::from_iter(worthwhile), self.runner)?.into_iter();
+        let passed = is_worthwhile.into_iter().map(|it| if it { passes.next()? } else { None });
         for ((&place, Open { shape, easiest, .. }), passed) in chosen.iter().zip(open).zip(passed) {
             let next = easiest.map(|it| it + 1).filter(|it| question.values(shape).contains(it));
             match (passed, next) {
@@ -183,6 +210,22 @@ impl<'a, 'r> Search<'a, 'r> {
             }
         }
         Ok(())
+    }
+
+    /// Until the winners are known, only a value that could win on its GPUs is of interest.
+    fn is_of_interest(&self, shape: &Shape, value: i32) -> bool {
+        let hope = at(self.question, shape, value, Stage::Unscreened).design;
+        let mut running = self.field.iter().filter(|it| it.stage == Stage::Running);
+        let best = running.find(|it| it.design.gpu() == hope.gpu()).filter(|_| !self.has_winners);
+        best.is_none_or(|it| self.question.merit(&hope) <= self.question.merit(&it.design))
+    }
+
+    /// A large family that cannot win is not tuned further once a member has passed its screen.
+    fn is_worth_screening(&self, &Open { shape, easiest, .. }: &Open) -> bool {
+        let mut running = self.field.iter().filter(|it| it.stage == Stage::Running);
+        let has_passed =
+            easiest.is_some() && running.any(|it| it.design.family() == [shape.family]);
+        !(self.has_winners && self.question.has_many_relatives() && has_passed)
     }
 
     /// Gives each of the `chosen` its next runs.

@@ -21,6 +21,8 @@ pub struct Family {
 #[derive(Debug, Clone)]
 pub struct Shape {
     pub role: Role,
+    /// Its place among all shapes, in which the likelier settings come first.
+    pub order: usize,
     /// The number of its [`Family`].
     pub family: usize,
     /// What both pools of a fleet share: the model, the engine, formats and speculation.

@@ -34,6 +34,7 @@ impl Question {
                     for tuning in tunings.iter().filter(|_| !counts.is_empty()) {
                         let shape = Shape {
                             role,
+                            order: 0,
                             family: 0,
                             shared: shared.clone(),
                             tuning: tuning.clone(),
@@ -59,6 +60,7 @@ impl Question {
                 }
             }
         }
+        shapes.iter_mut().enumerate().for_each(|(order, shape)| shape.order = order);
         let has = |role| shapes.iter().any(|shape: &Shape| shape.role == role);
         if has(Role::Aggregated) || has(Role::Prefill) && has(Role::Decode) {
             return Ok(shapes);
