@@ -50,7 +50,7 @@ fn benchmark_results_are_compared_with_no_noise_known() {
     let sandbox = Sandbox::new();
     for (name, ttft_ms, failed) in [("a.json", 100, 0), ("b.json", 150, 0), ("c.json", 100, 50)] {
         let result = serde_json::json!({
-            "backend": "vllm", "model_id": "x", "completed": 100 - failed, "failed": failed,
+            "backend": "vllm", "model_id": "x", "completed": 100 - failed, "num_prompts": 100,
             "duration": 10, "total_input_tokens": 999, "total_output_tokens": 999,
             "mean_ttft_ms": ttft_ms, "mean_tpot_ms": 10, "output_throughput": 99.9,
         });
@@ -60,6 +60,15 @@ fn benchmark_results_are_compared_with_no_noise_known() {
     assert_eq!((number(&ttft["percent"]), &ttft["exceeds_noise"]), (50.0, &Value::Null));
     let lossy = sandbox.run("compare a.json c.json --max-regression 5");
     assert!(String::from_utf8(lossy.stderr).unwrap().contains("50.0% more requests are lost"));
+}
+
+#[test]
+fn a_figure_that_falls_to_zero_is_no_noise() {
+    let sandbox = sandbox();
+    sandbox.write("before.json", sandbox.text("simulate old.toml --goodput tpot:11 --json"));
+    sandbox.text("simulate old.toml --goodput tpot:9 --out after");
+    let failed = sandbox.run("compare before.json after --max-regression 5");
+    assert!(String::from_utf8(failed.stderr).unwrap().contains("request_goodput -100.0%"));
 }
 
 #[test]

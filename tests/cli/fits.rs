@@ -29,6 +29,7 @@ fn a_layout_has_the_context_that_was_asked_for_or_says_how_much_it_has() {
     assert!(short["gpus"] == 1 && number(&short["max_model_len"]) < 65_536.0);
     assert!(short["serve_command"].as_str().unwrap().contains("--max-model-len"));
     assert_eq!(least("--max-model-len 131072")["gpus"], 2);
+    assert!(least("--max-model-len 200000")["warnings"].to_string().contains("RoPE scaling"));
 }
 
 #[test]

@@ -162,6 +162,14 @@ fn a_deadline_gets_the_fewest_gpus_that_meet_it_and_their_cost() {
 }
 
 #[test]
+fn clients_that_only_wait_add_no_capacity() {
+    let flags = "--gpu h100 --max-gpus 1 --max-num-seqs 8 --max-concurrency 2 --goal capacity";
+    let plan = queue(&Sandbox::new(), &format!("{flags} --slo p99_tpot_ms=100"));
+    let clients = number(&plan["candidates"][0]["load"]["max_concurrency"]);
+    assert!((8.0..=10.0).contains(&clients), "{clients}");
+}
+
+#[test]
 fn each_type_of_gpu_has_its_best_or_its_nearest_miss() {
     let flags = "--gpu h100,h200,b200 --gpu-limit h100=8,h200=8,b200=1 --request-rate 15 --top 1";
     let plan = queue(&Sandbox::new(), flags);
@@ -197,6 +205,9 @@ fn a_question_that_cannot_be_answered_says_what_to_change() {
         ("--model qwen3-8b --gpu h100 --goal cheapest", "--request-rate"),
         ("--model qwen3-8b --gpu h100 --max-concurrency 8", "--slo"),
         ("--model qwen3-8b --gpu h100 --deadline 60", "--num-prompts"),
+        ("--model qwen3-8b --gpu h100 --deadline 9 --num-prompts 20 --request-rate 1", "20 s"),
+        ("--model qwen3-8b --gpu h100 --kv-cache-dtype auto,fp88", "fp88"),
+        ("--model qwen3-8b --gpu h100 --kv-offloading-size 0,-5", "--kv-offloading-size"),
         ("--model qwen3-8b --gpu h100 --slo attainment=0.9", "--goodput"),
         ("--model qwen3-8b --gpu h100 --max-gpus 1 --workload nowhere.csv", "nowhere.csv"),
     ] {

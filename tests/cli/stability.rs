@@ -66,6 +66,32 @@ fn a_trace_that_is_survived_only_because_it_ends_is_overloaded() {
 }
 
 #[test]
+fn one_replica_that_gets_all_the_long_requests_of_a_trace_is_overloaded() {
+    let sandbox = Sandbox::new();
+    // Each of two replicas gets 70 a second. One's take 0.38 s, in 20 slots.
+    let rows =
+        (0..16).map(|id| format!("{},8,{}\n", f64::from(id) / 140.0, [38, 2][id as usize % 2]));
+    let header = "arrival_s,input_tokens,output_tokens\n".to_owned();
+    sandbox.write("turns.csv", header + &String::from_iter(rows));
+    let flags = "--max-num-seqs 20 --no-async-scheduling --replicas 2 --workload turns.csv";
+    assert_eq!(
+        sandbox.json(&format!("simulate {TEN_MS_STEPS} {flags}"))["stability"],
+        "overloaded"
+    );
+}
+
+#[test]
+fn a_schedule_s_lull_counts_at_its_end_as_at_its_start() {
+    for schedule in ["0:200,1:200,1:0,9:0", "0:0,8:0,8:200,9:200"] {
+        assert_eq!(
+            run(&format!("--rate-schedule {schedule}"))["stability"],
+            "steady",
+            "{schedule}"
+        );
+    }
+}
+
+#[test]
 fn a_cache_that_a_surge_would_make_thrash_for_good_is_not_steady() {
     // With its history cached a conversation computes 690 tokens, and without it about 3,300.
     let flags = "--linear-cost 1000,100 --num-gpu-blocks-override 260 --block-size 128 --turns 5 \

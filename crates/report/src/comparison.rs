@@ -20,7 +20,8 @@ pub fn answer(Comparison { runs, changes, .. }: &Comparison) -> String {
             changes.figures.iter().filter(|it| it.exceeds_noise.unwrap_or(it.percent != 0.0));
         let (worse, better): (Vec<_>, Vec<_>) = real.partition(|it| it.is_worse);
         let name = &runs[changes.run].name;
-        match (better.len(), worse.len()) {
+        let loses_more = runs[changes.run].unfinished_share > runs[0].unfinished_share;
+        match (better.len(), worse.len() + usize::from(loses_more)) {
             (0, 0) => format!("{name} is no different"),
             (better, 0) => format!("{name} is better in {}", counted(better, "figure")),
             (0, worse) => format!("{name} is worse in {}", counted(worse, "figure")),

@@ -124,6 +124,15 @@ pub fn ranking_note(plan: &Plan) -> String {
         ),
     ];
     let notes = String::from_iter(notes.into_iter().filter(|it| it.0).map(|it| it.1));
+    let notes = match plan.candidates[0].figures.get("rejected").and_then(|it| it.as_u64()) {
+        Some(left_out @ 1..) if plan.candidates[0].meets_slo => {
+            format!(
+                "{} requests are longer than the context, and left out. {notes}",
+                count(left_out)
+            )
+        }
+        _ => notes,
+    };
     let runs = count(plan.simulations as u64);
     format!("{notes}Latencies are in ms, from {runs} simulations.")
 }

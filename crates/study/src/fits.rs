@@ -61,7 +61,7 @@ pub struct Fits {
     pub layouts: Vec<Fit>,
     /// The GPUs on which no layout works.
     pub misfits: Vec<Misfit>,
-    /// Doubts about the answer.
+    /// Doubts about the first layout.
     pub warnings: Vec<Warning>,
 }
 
@@ -92,6 +92,8 @@ pub struct Fit {
     pub support: Support,
     /// What starts it.
     pub serve_command: String,
+    /// Doubts about it.
+    pub warnings: Vec<Warning>,
 }
 
 /// A GPU on which the model does not start.
@@ -122,7 +124,7 @@ pub fn fits(options: &FitsOptions) -> Result<Fits> {
         let tried = Vec::from_iter(tried);
         layouts.extend(tried.iter().filter_map(|it| it.1.clone().ok()));
         if tried.iter().all(|it| it.1.is_err()) {
-            let roomiest = tried.into_iter().max_by_key(|it| (it.0.tp * it.0.pp, it.0.tp));
+            let roomiest = tried.into_iter().max_by_key(|it| (it.0.tp * it.0.pp, it.0.pp));
             let too_few = || Error::new(format!("no layout has {max_gpus} GPUs or fewer"));
             let error = roomiest.and_then(|it| it.1.err());
             refusals.push((gpu.name, error.unwrap_or_else(|| too_few().fix("raise --max-gpus"))));
@@ -134,12 +136,11 @@ pub fn fits(options: &FitsOptions) -> Result<Fits> {
         let place = format!("nothing within --max-gpus {max_gpus} fits; on {gpu}");
         return Err(if is_general { error } else { error.at(place) });
     }
-    let mut warnings = model.warnings();
-    options.space.base.deployment.with_serve_args_applied(&mut warnings)?;
     layouts.sort_by_key(|it: &Fit| {
         let Layout { pp, dp, ep, .. } = it.layout;
         (it.gpus, u32::MAX - it.max_model_len, pp, dp, ep, u64::MAX - it.kv_cache_tokens)
     });
+    let warnings = layouts[0].warnings.clone();
     let misfit = |(gpu, error): (String, Error)| Misfit { gpu, reason: error.brief() };
     Ok(Fits {
         format_version: FORMAT_VERSION,
@@ -199,5 +200,6 @@ fn fit(mut server: DeploymentOptions, model: &Model) -> Result<Fit> {
         kv_cache_bytes: memory.kv,
         support: deployment.backing(false).map(|it| it.support).unwrap_or_default(),
         serve_command: server.serve_command()?,
+        warnings: deployment.doubts().to_vec(),
     })
 }

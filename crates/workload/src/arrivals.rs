@@ -81,6 +81,14 @@ impl Arrivals {
         }
     }
 
+    /// When the load is over: after any lull that a whole schedule ends with.
+    pub fn end(&self) -> Nanos {
+        match &self.rate {
+            Rate::Scheduled(it) if self.count == it.requests() => it.end().max(self.last()),
+            _ => self.last(),
+        }
+    }
+
     /// The wait before an arrival, in units that the rescaling cancels.
     fn gap(&self, index: u64) -> f64 {
         if matches!(self.rate, Rate::Steady(f64::INFINITY)) || self.burstiness.is_infinite() {

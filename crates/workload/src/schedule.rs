@@ -28,6 +28,11 @@ impl RateSchedule {
         (self.0[self.0.len() - 1].sent + 1e-6) as u64
     }
 
+    /// The time of its last point.
+    pub(crate) fn end(&self) -> Nanos {
+        Nanos::from_micros(1e6 * self.0[self.0.len() - 1].time_s)
+    }
+
     /// The lowest rate and the highest.
     pub fn range(&self) -> (f64, f64) {
         self.0.iter().fold((f64::MAX, 0.0), |(low, high), it| (it.rate.min(low), it.rate.max(high)))

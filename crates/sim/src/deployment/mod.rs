@@ -187,6 +187,12 @@ impl Deployment {
         has_flag && self.scheduler.kv.prefix_caching
     }
 
+    /// The doubts that it raises before any step.
+    #[doc(hidden)]
+    pub fn doubts(&self) -> &[Warning] {
+        &self.warnings
+    }
+
     /// The doubts about a result whose step times are in `ledger`.
     pub(crate) fn warnings(&self, ledger: &Ledger) -> Vec<Warning> {
         [self.warnings.clone(), measurements::unused(&self.measurements, ledger)].concat()

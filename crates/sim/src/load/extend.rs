@@ -73,7 +73,7 @@ impl Load {
     pub fn period(&self) -> Nanos {
         match (self.repetition, self.kept_trace()) {
             (Some(it), _) => it.time(it.passes, Nanos::ZERO),
-            (None, None) => self.generated.arrivals.last(),
+            (None, None) => self.generated.arrivals.end(),
             (None, Some(trace)) => {
                 let last = trace.requests.iter().map(|it| it.arrival).max().unwrap_or_default();
                 let span = last - trace.requests[0].arrival;
@@ -126,7 +126,22 @@ impl Load {
 }
 
 /// What each of `parts` replicas gets of a trace that lasts a `period`, one replica's after another's.
+/// None, if some get more work than others.
 fn dealt_in_turn(trace: &Trace, parts: u32, period: Nanos) -> Option<Trace> {
+    const UNEVEN: f64 = 1.02;
+    let mut sums = vec![[0.0; 2]; parts as usize];
+    for (request, part) in trace.requests.iter().zip((0..sums.len()).cycle()) {
+        sums[part][0] += f64::from(request.input_tokens);
+        sums[part][1] += f64::from(request.output_tokens);
+    }
+    let mean = |kind: usize| sums.iter().map(|it| it[kind]).sum::<f64>() / f64::from(parts);
+    if [0, 1]
+        .map(|kind| (kind, UNEVEN * mean(kind)))
+        .iter()
+        .any(|&(kind, most)| sums.iter().any(|it| it[kind] > most))
+    {
+        return None;
+    }
     period.0.checked_mul(parts.into()).filter(|&whole| whole < u64::MAX / 2)?;
     let dealt = (0..parts).flat_map(|part| {
         let own = trace.requests.iter().skip(part as usize).step_by(parts as usize);

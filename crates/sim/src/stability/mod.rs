@@ -79,7 +79,7 @@ impl Scenario {
         // Then the work took twice as long as its arrivals, even if none was done during them.
         let is_swamped = last_wait_s > span_s.max(LEAST_LIFETIMES * summary.lifetime_s());
         if is_swamped && summary.completed >= LEAST_REQUESTS && !self.fleet.is_autoscaled() {
-            return self.call_overloaded(summary, span_s / (span_s + last_wait_s));
+            return self.note_shortfall(summary, span_s / (span_s + last_wait_s));
         }
         // Pools are paid for while they drain, when no work comes.
         let stretch = (summary.duration / span_s).max(1.0);
@@ -105,7 +105,7 @@ impl Scenario {
                 self.too_short(summary, lifetime_s)
             }
             Finding::Overloaded { sustained } => {
-                self.call_overloaded(summary, sustained);
+                self.note_shortfall(summary, sustained);
                 None
             }
             Finding::AtCapacity => Some(
@@ -128,7 +128,7 @@ impl Scenario {
         Ok(())
     }
 
-    fn call_overloaded(&self, summary: &mut Summary, sustained: f64) {
+    fn note_shortfall(&self, summary: &mut Summary, sustained: f64) {
         summary.sustained_share = Some(sustained);
         let rate = sustained * self.load.count() as f64 / self.load.period().secs();
         let decimals = (2.0 - libm::log10(rate).floor()).clamp(0.0, 9.0) as usize;

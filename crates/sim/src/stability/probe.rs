@@ -23,7 +23,7 @@ const ENOUGH_CONVERSATIONS: u64 = 1500;
 /// Each probe is at least this many times as long as the last. So much of it, too, is warm-up.
 const GROWTH: u64 = 4;
 /// The lifetimes that the measured part must last, and that a whole probe is sized for.
-const LEAST_LIFETIMES: f64 = 6.0;
+const MEASURED_LIFETIMES: f64 = 6.0;
 const AIMED_LIFETIMES: f64 = 10.0;
 /// One pass of a trace has no warm-up to leave out, so it must last this many.
 const LIFETIMES_IN_ONE_PASS: f64 = 40.0;
@@ -77,7 +77,8 @@ impl Scenario {
             surged @ Finding::Overloaded { sustained } if depth == Depth::Whole => {
                 match self.probe_at(NUDGE, run)? {
                     Finding::Sustained { .. } => Finding::Metastable { sustained },
-                    _ => surged,
+                    Finding::Overloaded { .. } => surged,
+                    unclear => unclear,
                 }
             }
             other => other,
@@ -194,10 +195,10 @@ impl Probe {
                 && load.is_endless()
                 && lateness >= QUEUED
                 && services.warm_up_wait.secs() < lateness * span_s / (GROWTH * GROWTH) as f64,
-            is_long: window_s >= LEAST_LIFETIMES * lifetime_s,
+            is_long: window_s >= MEASURED_LIFETIMES * lifetime_s,
             is_conclusive: has_samples
                 && services.warm_up > 0
-                && span_s >= LEAST_LIFETIMES * longer.fleet.scaling_time().secs(),
+                && span_s >= MEASURED_LIFETIMES * longer.fleet.scaling_time().secs(),
             summary,
         })
     }

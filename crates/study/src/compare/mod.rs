@@ -24,7 +24,7 @@ struct Figure {
     is_more_better: bool,
 }
 
-const FIGURES: [Figure; 10] = {
+const FIGURES: [Figure; 12] = {
     const fn less(key: &'static str) -> Figure {
         Figure { key, is_more_better: false }
     }
@@ -32,9 +32,11 @@ const FIGURES: [Figure; 10] = {
         Figure { key: "output_throughput", is_more_better: true },
         Figure { key: "request_goodput", is_more_better: true },
         less("mean_ttft_ms"),
+        less("median_ttft_ms"),
         less("p99_ttft_ms"),
         less("mean_tpot_ms"),
         less("p99_tpot_ms"),
+        less("median_itl_ms"),
         less("p99_itl_ms"),
         less("mean_e2el_ms"),
         less("p99_e2el_ms"),
@@ -153,7 +155,12 @@ pub fn compare(
 ) -> Result<Comparison> {
     let (mut sources, mut warnings) = (Vec::new(), Vec::new());
     for path in paths {
-        sources.extend(read::read(path, &mut warnings)?);
+        let runs = read::read(path, &mut warnings)?;
+        if runs.len() > 1 && paths.len() > 1 && max_regression.is_some() {
+            let error = Error::new(format!("it holds {} runs, perhaps of other loads", runs.len()));
+            return Err(error.at(path.display()).fix("with --max-regression, give one run a file"));
+        }
+        sources.extend(runs);
     }
     if sources.len() < 2 {
         return Err(Error::new("there is only one run").fix("add another to set beside it"));
@@ -196,7 +203,10 @@ fn run(source: Source, runner: &mut Runner, warnings: &mut Vec<Warning>) -> Resu
             FIGURES.iter().filter_map(|it| Some((it.key.to_owned(), of(it.key)?.into()))),
         )
     };
-    let lost: f64 = ["rejected", "aborted", "failed"].into_iter().filter_map(figure).sum();
+    let completed = figure("completed").unwrap_or(0.0);
+    let counted: f64 = ["rejected", "aborted", "failed"].into_iter().filter_map(figure).sum();
+    let missing = figure("num_prompts").zip(figure("completed")).map(|(sent, done)| sent - done);
+    let lost = missing.unwrap_or(0.0).max(counted);
     let (stability, support) = match (&saved, seeds.first()) {
         (None, Some(first)) => {
             let named = |it: &Warning| Warning::new(it.kind, format!("{name}: {it}"));
@@ -215,7 +225,7 @@ fn run(source: Source, runner: &mut Runner, warnings: &mut Vec<Warning>) -> Resu
         kind,
         stability,
         support,
-        unfinished_share: lost.abs() / (lost + figure("completed").unwrap_or(0.0)).max(1.0),
+        unfinished_share: lost.abs() / (lost + completed).max(1.0),
         figures: table(&figure),
         deviations: (!seeds.is_empty()).then(|| table(&|key| over_seeds(key, stats::deviation))),
         name,
@@ -253,9 +263,8 @@ fn change(&Figure { key, is_more_better }: &Figure, runs: [&ComparedRun; 2]) -> 
     }
     let percent = 100.0 * (after / before - 1.0);
     // The quieter run's: one that has become erratic must not excuse itself.
-    let spreads = runs.iter().filter_map(|run| {
-        Some(run.deviations.as_ref()?.get(key)?.as_f64()? / run.figures[key].as_f64()?)
-    });
+    let spreads = runs.iter().filter_map(|run| run.deviations.as_ref()?.get(key)?.as_f64());
+    let spreads = spreads.map(|deviation| deviation / before);
     // Two single runs each bring a seed's luck. A mean over seeds brings next to none.
     let singles = runs.iter().filter(|run| run.kind != RunKind::Scenario).count().max(1);
     let noise =

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 use servesim_base::{Error, Result, Warning};
-use servesim_files::{Dialect, read_records, take_format_version};
+use servesim_files::{Dialect, entries, read_records, take_format_version};
 use servesim_sim::Options;
 
 use super::{FIGURES, RunKind};
@@ -31,9 +31,18 @@ pub fn files(path: &Path) -> Vec<PathBuf> {
         Some(name) if name == "summary.json" => path.parent().unwrap_or(path),
         _ => return vec![path.to_owned()],
     };
+    // A plan replaces the scenario in its folder, and leaves any earlier result.
+    let is_planned = path.is_dir() && folder.join("plan.json").is_file();
     let written = ["summary.json", "scenario.toml"].map(|name| folder.join(name));
-    let written = Vec::from_iter(written.into_iter().filter(|file| file.is_file()));
-    if written.is_empty() || !path.exists() { vec![path.to_owned()] } else { written }
+    let written = written.into_iter().skip(is_planned.into()).filter(|file| file.is_file());
+    match Vec::from_iter(written) {
+        written if !written.is_empty() && path.exists() => written,
+        // A benchmark's own folder, with its one result.
+        _ => match entries(path) {
+            Ok(only) if only.len() == 1 => only,
+            _ => vec![path.to_owned()],
+        },
+    }
 }
 
 /// The runs at `path`, in its order.

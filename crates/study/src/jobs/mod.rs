@@ -52,6 +52,8 @@ pub(crate) struct Criteria {
     pub least_lifetimes: f64,
     /// and, with this, until its requests have stopped slowing down.
     pub must_settle: bool,
+    /// Whether its requests must spend little of their time waiting.
+    pub must_not_queue: bool,
     /// What its stability has to be.
     pub stability: Required,
     /// Whether unchecked pools run at the slow end of their interval.

@@ -10,6 +10,8 @@ use super::{Criteria, Flaw, Metric, Reading, Required, Target};
 
 /// A share of the requests' time so small that more prefill replicas would hardly help.
 const SLIGHT_WAIT: f64 = 0.02;
+/// A share that shows more clients than the deployment serves at once.
+const LONG_WAIT: f64 = 0.2;
 
 pub struct Watch<'a> {
     scenario: &'a Scenario,
@@ -76,6 +78,8 @@ impl<'a> Watch<'a> {
             Required::NotOverloaded => summary.stability == Stability::Overloaded,
             Required::Steady => summary.stability != Stability::Steady,
         };
+        let queues = self.criteria.must_not_queue && self.entry_wait_s > LONG_WAIT * self.e2e_s;
+        let is_unstable = is_unstable || queues;
         let is_lossy = self.has_dropped || summary.completed == 0;
         reading.flaw = is_lossy.then_some(Flaw::Dropped).or(is_unstable.then_some(Flaw::Unstable));
         let tightest = reading.strain(&self.criteria.targets).map(|it| it.0);

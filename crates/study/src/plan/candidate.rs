@@ -31,7 +31,7 @@ impl Question {
         let mut first = self.probe(evidence).unwrap_or(&evidence.readings[0]).clone();
         let trial = Trial { prompts: first.num_prompts, ..Trial::FIRST };
         let options = design.options(self.traffic.run(design.level, trial));
-        let caution = design.pools.iter().map(|pool| pool.shape.caution).fold(1.0, f64::max);
+        let caution = design.caution();
         // Its figures are the best guess, as `simulate` gives them. Only its size is cautious.
         if caution > 1.0 {
             let criteria =

@@ -98,6 +98,10 @@ impl<'a> Design<'a> {
         self.pools.iter().map(|pool| pool.shape.support).max().unwrap_or_default()
     }
 
+    pub fn caution(&self) -> f64 {
+        self.pools.iter().map(|pool| pool.shape.caution).fold(1.0, f64::max)
+    }
+
     /// The lower the surer and simpler: none unchecked, then one pool, then no pipeline.
     pub fn complexity(&self) -> (bool, bool, bool) {
         let has_stages = self.pools.iter().any(|pool| pool.shape.layout.pp > 1);

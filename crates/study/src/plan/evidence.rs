@@ -15,9 +15,9 @@ use crate::jobs::{Criteria, Job, Metric, Reading, Required, Target};
 /// Runs on different seeds: as many as have this many requests together, within these bounds.
 const REQUESTS_IN_SEEDS: f64 = 32_000.0;
 const SEEDS: (usize, usize) = (2, 8);
-/// Each round's runs are this many times as long as the last's. One more run has as many requests
-/// as half the seeds together, or at least twice one.
+/// Each round's runs are this many times as long as the last's.
 const GROWTH: u32 = 4;
+/// A round ends with a long run, of as many requests as half the seeds together, or twice one.
 /// By round, that run's multiple of the load, which brings on what an endless run meets by chance.
 const STRESSES: [f64; 3] = [1.02, 1.01, 1.0];
 /// A target must hold this many standard deviations above the mean over the seeds, so that it
@@ -29,7 +29,7 @@ const LUCK: f64 = 1.25;
 /// After a design's first run, only so many of its replicas are simulated as serve this many
 /// requests, where a few stand for all.
 const REQUESTS_IN_SAMPLE: u32 = 8000;
-/// No further round starts whose long run would have more requests.
+/// No further round starts in which two seeds would have more requests.
 const MOST_REQUESTS: f64 = 200_000.0;
 
 /// One run of a design.

@@ -111,6 +111,9 @@ impl Question {
             (Some(_), _) if reading.stability == Stability::Overloaded => {
                 "it is overloaded".to_owned()
             }
+            (Some(_), _) if self.traffic.is_closed_loop() => {
+                "clients wait for their turn".to_owned()
+            }
             (Some(_), _) => "it is too near its capacity to settle".to_owned(),
             (None, Some((target, _))) => format!("{target} is missed"),
             (None, None) => "a target is missed on some seeds".to_owned(),

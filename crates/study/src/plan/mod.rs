@@ -63,7 +63,11 @@ pub fn plan(options: &PlanOptions, executor: &dyn Executor) -> Result<Plan> {
         Some(None) => None,
         None => {
             let missed = evidence.readings.iter().find(|it| !it.meets(&question.targets));
-            Some(question.failure(missed.unwrap_or(&evidence.readings[0])))
+            let why = question.failure(missed.unwrap_or(&evidence.readings[0]));
+            Some(match design.caution() {
+                ..=1.0 => why,
+                times => format!("with its unchecked steps {times:.1} times as long, {why}"),
+            })
         }
     };
     let designs = Vec::from_iter(leaders.listed.iter().map(|&place| &shown[place].design));

@@ -63,6 +63,12 @@ impl Question {
             return Err(Error::new("any deployment keeps up with clients that wait for it")
                 .fix("add a target, such as --slo p99_tpot_ms=25, or use --request-rate"));
         }
+        let arriving_s = traffic.traits.period.secs();
+        if deadline.is_some_and(|it| traffic.traits.is_paced && it < 0.9 * arriving_s) {
+            let cause = format!("the requests take {arriving_s:.0} s to arrive");
+            let error = Error::new(cause).at("--deadline");
+            return Err(error.fix("allow longer, or send them at once with --request-rate inf"));
+        }
         let goal = goal(options.goal, &traffic, Traffic::has_pace(load))?;
         let limits = options.gpu_limit.iter().map(|it| (&it.gpu, it.count));
         let gpu_limits = by_name("--gpu-limit", limits)?;
@@ -110,6 +116,10 @@ impl Question {
             longest_request: self.longest_request,
             least_lifetimes: if is_batch { 0.0 } else { LEAST_LIFETIMES },
             must_settle: false,
+            // Or any number of clients would pass, as all but a batch of them only wait.
+            must_not_queue: self.goal == Goal::Capacity
+                && self.traffic.is_closed_loop()
+                && self.targets.iter().all(Target::is_on_decoding),
             stability: if is_batch { Required::Nothing } else { Required::Steady },
             is_cautious: true,
         }

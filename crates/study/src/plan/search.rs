@@ -73,9 +73,10 @@ impl<'a, 'r> Search<'a, 'r> {
         self.field.sort_by(|a, b| question.compare(a, b));
         if question.deadline.is_some() {
             let spent = |it: &Contender| {
-                let cost = question.cost(&it.design);
-                let whole = cost * it.evidence.readings[0].figure("duration");
-                if question.pays_by_the_batch() { [whole, cost] } else { [cost, whole] }
+                let (cost, seconds) =
+                    (question.cost(&it.design), it.evidence.readings[0].figure("duration"));
+                let paid = if question.pays_by_the_batch() { cost * seconds } else { cost };
+                (paid, it.design.complexity(), seconds)
             };
             self.field.sort_by(|a, b| spent(a).partial_cmp(&spent(b)).expect("costs are numbers"));
         }
@@ -143,10 +144,11 @@ impl<'a, 'r> Search<'a, 'r> {
         untried
     }
 
-    /// The winner's relatives that might leave more room at the same cost.
+    /// The winner's relatives that might leave more room on the same GPUs, or end a batch sooner.
     fn rivals_of_a_tight_winner(&self) -> Vec<usize> {
         let question = self.question;
-        let winner = self.field.first().filter(|it| question.strain(&it.evidence) > TIGHT);
+        let is_tight = |it: &&Contender| question.strain(&it.evidence) > TIGHT;
+        let winner = self.field.first().filter(|it| is_tight(it) || question.pays_by_the_batch());
         let standing = |it: &Contender| (it.design.family(), question.merit(&it.design));
         let winner = winner.map(standing);
         self.places(|it| it.stage == Stage::Unscreened && winner == Some(standing(it)))

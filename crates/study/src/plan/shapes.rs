@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use servesim_base::limits::MAX_CHOICES;
+use servesim_base::limits::{MAX_CHOICES, within};
 use servesim_base::{Error, Result};
 use servesim_model::{Gpu, Layout};
 use servesim_sim::{CurveUsage, Deployment, Options, Role, SpeculationOptions, StepShape, Support};
@@ -99,7 +99,8 @@ impl Question {
         shape.caution = deployment.caution(is_split);
         let rate = self.traffic.lengths.and_then(|it| deployment.saturation_rate(shape.role, it));
         shape.most_rate = rate.map(|rate| rate / shape.caution);
-        if shape.role != Role::Prefill && server.speculation == SpeculationOptions::default() {
+        let decodes = shape.role != Role::Prefill && self.traffic.decodes();
+        if decodes && server.speculation == SpeculationOptions::default() {
             let mut alone = StepShape::default();
             (alone.decode, alone.context) = (1, Some(1));
             let step = deployment.step(alone, &mut CurveUsage::new());
@@ -152,7 +153,15 @@ impl Question {
             _ => &["prefix-aware", "least-loaded", "auto"],
         };
         let routed = self.space.varied(&none, "router", routers)?;
-        self.space.varied(&routed, "kv_offloading_size", &["auto"])
+        let all = self.space.varied(&routed, "kv_offloading_size", &["auto"])?;
+        for options in &all {
+            within(
+                "--kv-offloading-size",
+                options.deployment.offload.kv_offloading_size,
+                0.0..=1e9,
+            )?;
+        }
+        Ok(all)
     }
 
     /// The own names of all the types of GPU in the question.

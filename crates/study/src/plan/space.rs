@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use servesim_base::{Error, Result};
 use servesim_files::excerpt;
-use servesim_model::{Gpu, Model};
+use servesim_model::{Gpu, KvDtype, Model};
 use servesim_sim::{Engine, Options, SpeculationOptions};
 
 use super::shapes::product;
@@ -102,6 +102,12 @@ impl Space {
             variants = self.varied(&variants, name, &["auto"])?;
         }
         for Options { deployment, .. } in &mut variants {
+            // Or a typo in a list would pass for a deployment that does not fit.
+            let kv_dtype = deployment.kv_cache_dtype.as_deref().filter(|&it| it != "auto");
+            kv_dtype
+                .map(str::parse::<KvDtype>)
+                .transpose()
+                .map_err(|it| it.at("--kv-cache-dtype"))?;
             if deployment.speculation.num_speculative_tokens == Some(0) {
                 deployment.speculation = SpeculationOptions::default();
             }

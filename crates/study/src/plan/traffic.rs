@@ -73,6 +73,12 @@ impl Traffic {
         self.is_endless() && turns.is_none() && samples_per_prompt.is_none() && class.is_none()
     }
 
+    /// Whether outputs may have a second token.
+    pub fn decodes(&self) -> bool {
+        let is_single = self.given.output_len.is_some_and(|it| it.max() == 1);
+        !is_single && self.lengths.is_none_or(|it| it.output > 1)
+    }
+
     fn is_scheduled(&self) -> bool {
         self.given.rate_schedule.is_some()
     }
