@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
+import math
 import os
 import random
 import shlex
@@ -61,7 +62,7 @@ Json = dict[str, Any]
 
 def run(program: Path, flags: str) -> Json | None:
     """What a command prints, or nothing if it refuses."""
-    command = [program, *shlex.split(flags), "--json"]
+    command = [str(program), *shlex.split(flags), "--json"]
     # The questions share the cores.
     env = os.environ | {"HF_HUB_OFFLINE": "1", "RAYON_NUM_THREADS": "1"}
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
@@ -94,13 +95,13 @@ class Question:
         return run(self.program, f"simulate {self.shared} {flags}") or sys.exit(f"refused: {flags}")
 
     def strain(self, result: Json) -> float:
-        return max(float(result[key]) / limit for key, limit in self.targets.items())
+        return max(float(result[key] / limit) for key, limit in self.targets.items())
 
     def highest_rate(self) -> float:
         """At which the reference deployment passes a run of default length, to 2%."""
         low, high = 0.05, 2000.0
         while high / low > 1.02:
-            rate = (low * high) ** 0.5
+            rate = math.sqrt(low * high)
             result = self.simulate(f"{self.reference} --request-rate {rate}")
             passes = result["stability"] == "steady" and self.strain(result) <= 1
             low, high = (rate, high) if passes else (low, rate)
@@ -225,7 +226,9 @@ def main() -> None:
     holding, lean = sum(it.holds for it in outcomes), sum(it.is_lean for it in outcomes)
     diverging = sum(it.diverges for it in outcomes)
     wrong = sum(it.wrong_verdicts for it in outcomes)
-    print(f"Of {len(seeds)} plans, {holding} hold, {diverging} diverge and {lean} are the smallest.")
+    print(
+        f"Of {len(seeds)} plans, {holding} hold, {diverging} diverge and {lean} are the smallest."
+    )
     print(f"Wrong verdicts on stability: {wrong}.")
     is_enough = holding >= LEAST_HOLDING * len(seeds) and lean >= LEAST_LEAN * len(seeds)
     sys.exit(0 if is_enough and not diverging and not wrong else 1)

@@ -97,10 +97,10 @@ fn a_cache_that_a_surge_would_make_thrash_for_good_is_not_steady() {
     let flags = "--linear-cost 1000,100 --num-gpu-blocks-override 260 --block-size 128 --turns 5 \
                  --max-model-len 1024 --input-len 640 --turn-input-len 8 --output-len 2 \
                  --think-time 1 --num-prompts 20 --request-rate";
-    let at = |rate| json(&format!("simulate {flags} {rate}"));
-    assert_eq!(at(2)["stability"], "steady");
-    let doubted = (5..9).map(|rate| at(rate)["stability"].clone()).find(|it| it != "steady");
-    assert_eq!(doubted.unwrap(), "unsure");
+    let at = |rate: f64| json(&format!("simulate {flags} {rate}"));
+    assert_eq!(at(2.0)["stability"], "steady");
+    let doubted = [5.0, 5.25, 5.5, 5.75].into_iter().map(at).find(|it| it["stability"] != "steady");
+    assert!(doubted.unwrap()["warnings"].to_string().contains("never recovers"));
 }
 
 #[test]

@@ -102,7 +102,8 @@ impl Load {
     }
 
     /// At least `openings` first turns of this load, `speedup` times as fast, from a client that
-    /// never gives up. Bursts are smoothed to Poisson's, as they do not change the work.
+    /// never gives up. Bursts are smoothed to Poisson's, as they do not change the work; but
+    /// conversations get twice the variance, to meet sooner the burst that evicts their histories.
     pub fn extended(&self, openings: u64, speedup: f64) -> Result<Self> {
         let mut longer = Self { timeout: None, ..self.clone() };
         if self.is_endless() {
@@ -110,7 +111,11 @@ impl Load {
             if let Rate::Steady(rate) = &mut arrivals.rate {
                 *rate *= speedup;
             }
-            (arrivals.count, arrivals.burstiness) = (openings, arrivals.burstiness.max(1.0));
+            arrivals.count = openings;
+            arrivals.burstiness = match self.has_conversations {
+                true => arrivals.burstiness.max(0.5) / 2.0,
+                false => arrivals.burstiness.max(1.0),
+            };
             arrivals.check()?;
             longer.count = longer.generated.count()?;
         } else {

@@ -19,6 +19,8 @@ use crate::{PoolSummary, Scenario, Summary};
 
 /// A load is light if it takes under this share of every resource,
 const LIGHT_USE: f64 = 0.7;
+/// or this one for conversations, whose work multiplies once their histories are evicted,
+const LIGHT_USE_BY_TURNS: f64 = 0.35;
 /// and its requests wait for under this share of the run, which is less than at any critical load.
 const SLIGHT_WAIT: f64 = 0.005;
 /// Arrivals must go on for this many times as long as a request, or a conversation, takes.
@@ -83,10 +85,11 @@ impl Scenario {
         }
         // Pools are paid for while they drain, when no work comes.
         let stretch = (summary.duration / span_s).max(1.0);
+        let light = if load.has_conversations { LIGHT_USE_BY_TURNS } else { LIGHT_USE };
         let mut pools = summary.fleet.pools.iter().zip(least_steps_ms);
         if span_s >= LEAST_LIFETIMES * summary.lifetime_s()
             && flow.mean_wait_s().max(last_wait_s / 2.0) < SLIGHT_WAIT * span_s
-            && pools.all(|(pool, &least_ms)| stretch * utilization(pool, least_ms) < LIGHT_USE)
+            && pools.all(|(pool, &least_ms)| stretch * utilization(pool, least_ms) < light)
         {
             summary.stability = Stability::Steady;
         }

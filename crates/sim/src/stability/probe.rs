@@ -18,8 +18,8 @@ const NUDGE: f64 = 1.05;
 /// First turns in the first probe, and in one that may find a slight overload.
 const LEAST_OPENINGS: u64 = 500;
 const SURE_OPENINGS: u64 = 2000;
-/// A probe of conversations is twice as long, up to this many, to meet what makes a cache thrash.
-const ENOUGH_CONVERSATIONS: u64 = 1500;
+/// A probe of conversations is three times as long, up to this many, to meet what makes a cache thrash.
+const ENOUGH_CONVERSATIONS: u64 = 3000;
 /// Each probe is at least this many times as long as the last. So much of it, too, is warm-up.
 const GROWTH: u64 = 4;
 /// The lifetimes that the measured part must last, and that a whole probe is sized for.
@@ -74,6 +74,9 @@ impl Scenario {
             return self.probe_at(NUDGE, run);
         }
         Ok(match self.probe_at(SURGE, run)? {
+            Finding::Overloaded { sustained } if depth == Depth::Whole && self.has_lasted(run) => {
+                Finding::Metastable { sustained }
+            }
             surged @ Finding::Overloaded { sustained } if depth == Depth::Whole => {
                 match self.probe_at(NUDGE, run)? {
                     Finding::Sustained { .. } => Finding::Metastable { sustained },
@@ -83,6 +86,15 @@ impl Scenario {
             }
             other => other,
         })
+    }
+
+    /// Whether the `run` itself kept up with conversations for as long as a probe would go on.
+    fn has_lasted(&self, run: &Summary) -> bool {
+        let (load, span_s) = (&self.load, self.load.period().secs());
+        let is_long = load.openings() >= ENOUGH_CONVERSATIONS
+            && span_s >= 3.0 * AIMED_LIFETIMES * run.lifetime_s();
+        let has_queued = run.flow.last_wait_s(load) > run.lifetime_s();
+        load.has_conversations && is_long && !has_queued && run.flow.lost == 0
     }
 
     /// Probes ever longer, with `speedup` times the load, until there is a finding.
@@ -100,7 +112,7 @@ impl Scenario {
         let variation = if load.is_endless() { flow.variation() } else { 0.0 };
         let mut least = LEAST_OPENINGS.max((variation / FIRST_NOISE).powi(2) as u64 * 4 / 3);
         if load.has_conversations {
-            least = least.max(ENOUGH_CONVERSATIONS.min(2 * needed(run.lifetime_s())));
+            least = least.max(ENOUGH_CONVERSATIONS.min(3 * needed(run.lifetime_s())));
         }
         // A cache can hold for a long time and then collapse, which a shorter probe would miss.
         if flow.last_wait_s(&self.load) > QUEUED * self.load.period().secs() {
