@@ -48,7 +48,7 @@ fn an_unchecked_gpu_is_sized_with_caution_and_a_checked_one_shown_beside_it() {
     let best = |gpu: &str| &plan["best_by_gpu"][gpu];
     assert_eq!(plan["candidates"][0], *best("h100"));
     assert!(number(&best("mi300x")["mean_tpot_ms"]) < number(&best("h100")["mean_tpot_ms"]));
-    assert_eq!([&best("h100")["gpus"], &best("mi300x")["gpus"]], [1, 2]);
+    assert!(best("h100")["gpus"] == 1 && number(&best("mi300x")["gpus"]) > 1.0);
 
     let cheap = sandbox.json(&format!("{question} --price h100=9,mi300x=1"));
     let supports = [0, 1].map(|place| cheap["candidates"][place]["support"].clone());

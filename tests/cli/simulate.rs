@@ -114,6 +114,20 @@ fn the_ledger_sums_to_the_total() {
 }
 
 #[test]
+fn what_a_constant_adds_is_modelled_on_a_line_of_its_own() {
+    let attention = |factor: u32, evidence: &str| -> f64 {
+        let flags = format!("--decode 32 --constants attention_decode={factor}");
+        let step = json(&format!("step --model qwen3-30b-a3b --gpu h100 {flags}"));
+        let lines = step["ledger"].as_array().unwrap().iter();
+        let own = lines.filter(|it| it["component"] == "attention" && it["evidence"] == evidence);
+        own.map(|it| number(&it["ms"])).sum()
+    };
+    let timed = attention(1, "measured");
+    assert_near(attention(3, "measured"), timed, 1e-4);
+    assert_near(attention(3, "modelled"), 3.0 * (timed + attention(1, "modelled")) - timed, 1e-4);
+}
+
+#[test]
 fn a_step_costs_what_it_takes_in_a_run() {
     for mode in ["--async-scheduling", "--no-async-scheduling"] {
         let step = json(&format!("step {LLAMA} {mode} --decode 1 --context 1050"));

@@ -1,10 +1,11 @@
 //! Remakes the built-in kernel times from aisimulate's `systems/data` folder, the same bytes each
 //! time. With no folder, it prints their errors on shapes left out. See docs/kernel-tables.md.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use servesim_base::Result;
-use servesim_measure::KernelTimes;
+use servesim_measure::{KernelTimes, SetAside};
 
 /// Our name for each GPU, and their folder.
 const GPUS: [(&str, &str); 9] = [
@@ -24,18 +25,27 @@ fn main() -> Result<()> {
         print_errors();
         return Ok(());
     };
-    let data = Path::new(&data);
-    std::thread::scope(|scope| {
-        let fits = GPUS.map(|(gpu, folder)| scope.spawn(move || fit(gpu, &data.join(folder))));
-        fits.into_iter().try_for_each(|fit| fit.join().expect("fitting does not panic"))
+    let folders = GPUS.map(|(gpu, folder)| (gpu, Path::new(&data).join(folder)));
+    let (all, set_aside) = KernelTimes::fit(&folders)?;
+    print_set_aside(&set_aside);
+    all.into_iter().try_for_each(|(gpu, times)| {
+        let (path, bytes) =
+            (format!("{}/data/{gpu}.times", env!("CARGO_MANIFEST_DIR")), times.to_bytes());
+        println!("{path}: {} bytes", bytes.len());
+        servesim_files::write_atomic(&path, |out| out.write_all(&bytes))
     })
 }
 
-fn fit(gpu: &str, folder: &Path) -> Result<()> {
-    let bytes = KernelTimes::read(folder, true)?.to_bytes();
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("data/{gpu}.times"));
-    println!("{}: {} bytes", path.display(), bytes.len());
-    servesim_files::write_atomic(&path, |out| out.write_all(&bytes))
+/// The sheets that lost a fifth or more to one law, and then the totals.
+fn print_set_aside(all: &[SetAside]) {
+    let mut totals = BTreeMap::<_, usize>::new();
+    for SetAside { gpu, sheet, law, count, of } in all {
+        *totals.entry(law).or_default() += count;
+        if 5 * count >= *of {
+            println!("{gpu} {sheet}: {count} of {of} set aside, as {law}");
+        }
+    }
+    totals.iter().for_each(|(law, count)| println!("In all, {count} set aside as {law}"));
 }
 
 fn print_errors() {

@@ -7,12 +7,17 @@ use smallvec::SmallVec;
 
 use crate::sources::{SourceId, Sources};
 
+/// Shares are counted in so many parts, so that sums of times stay exact in any order.
+const WHOLE: u64 = 1 << 31;
+
 /// A time, and what it rests on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Priced {
     pub time: Nanos,
     pub source: SourceId,
     pub evidence: Evidence,
+    /// The share of it that constants add to the source's own time, in parts of [`WHOLE`].
+    pub added: u32,
 }
 
 /// A time, and how much of it no measurement of the user's covers.
@@ -23,6 +28,24 @@ pub struct Part {
 }
 
 impl Priced {
+    /// A time that is all the source's.
+    #[inline]
+    pub fn new(time: Nanos, source: SourceId, evidence: Evidence) -> Self {
+        Self { time, source, evidence, added: 0 }
+    }
+
+    /// With its time multiplied by a `factor` that is no measurement.
+    #[inline]
+    pub fn times(self, factor: f64) -> Self {
+        let is_booked_apart = factor > 1.0 && self.evidence != Evidence::Modelled;
+        let added = if is_booked_apart { (1.0 - 1.0 / factor) * WHOLE as f64 } else { 0.0 };
+        Self {
+            time: Nanos((self.time.0 as f64 * factor).round() as u64),
+            added: added as u32,
+            ..self
+        }
+    }
+
     #[inline]
     pub fn part(self) -> Part {
         let is_covered = self.source.is_the_users() && self.evidence <= Evidence::Interpolated;
@@ -41,42 +64,76 @@ impl Add for Part {
 
 /// Times by component, source and evidence. A step has about a dozen such lines.
 #[derive(Debug, Clone, Default)]
-pub struct Book(SmallVec<[(Component, Priced); 8]>);
+pub struct Book(SmallVec<[Line; 8]>);
+
+#[derive(Debug, Clone, Copy)]
+struct Line {
+    component: Component,
+    /// Its `added` is not used.
+    priced: Priced,
+    /// What constants have added, in parts of a nanosecond.
+    added: u128,
+}
 
 impl Book {
     /// Books `priced` as many times as `count`.
     pub fn add(&mut self, component: Component, priced: Priced, count: u64) {
-        let time = priced.time * count;
-        let key = (component, priced.source, priced.evidence);
-        match self.0.iter_mut().find(|(of, line)| (*of, line.source, line.evidence) == key) {
-            Some((_, line)) => line.time += time,
-            None => self.0.push((component, Priced { time, ..priced })),
-        }
+        let added = u128::from(priced.time.0) * u128::from(priced.added);
+        self.add_line(Line { component, priced, added }, count);
     }
 
     pub fn add_all(&mut self, other: &Self, count: u64) {
-        for &(component, priced) in &other.0 {
-            self.add(component, priced, count);
+        other.0.iter().for_each(|&line| self.add_line(line, count));
+    }
+
+    fn add_line(&mut self, mut new: Line, count: u64) {
+        (new.priced.time, new.added) = (new.priced.time * count, new.added * u128::from(count));
+        let key = |it: &Line| (it.component, it.priced.source, it.priced.evidence);
+        match self.0.iter_mut().find(|line| key(line) == key(&new)) {
+            Some(line) => {
+                line.priced.time += new.priced.time;
+                line.added += new.added;
+            }
+            None => self.0.push(new),
         }
     }
 
     /// Every time divided by `count`, and rounded down.
     pub fn shared_by(mut self, count: u64) -> Self {
-        self.0.iter_mut().for_each(|(_, line)| line.time.0 /= count);
+        for line in &mut self.0 {
+            line.priced.time.0 /= count;
+            line.added /= u128::from(count);
+        }
+        self
+    }
+
+    /// With up to `hidden` taken off a component, as other work goes on meanwhile.
+    pub fn less(mut self, component: Component, hidden: Nanos) -> Self {
+        let all = self.component(component);
+        let left = u128::from(all.excess_over(hidden).0);
+        let shortened = |it: &&mut Line| it.component == component && hidden.min(all) > Nanos::ZERO;
+        for line in self.0.iter_mut().filter(shortened) {
+            let shorter = |time: u128| time * left / u128::from(all.0);
+            line.priced.time.0 = shorter(line.priced.time.0.into()) as u64;
+            line.priced.evidence = line.priced.evidence.max(Evidence::Interpolated);
+            line.added = shorter(line.added);
+        }
         self
     }
 
     pub fn part(&self) -> Part {
-        self.0.iter().map(|(_, line)| line.part()).fold(Part::default(), Add::add)
+        self.0.iter().map(|line| line.priced.part()).fold(Part::default(), Add::add)
     }
 
     pub fn component(&self, component: Component) -> Nanos {
-        self.0.iter().filter(|line| line.0 == component).map(|line| line.1.time).sum()
+        self.0.iter().filter(|it| it.component == component).map(|it| it.priced.time).sum()
     }
 
     pub fn write_into(&self, ledger: &mut Ledger, sources: &Sources) {
-        for &(component, Priced { time, source, evidence }) in &self.0 {
-            ledger.add(component, sources.name(source), evidence, time);
+        for &Line { component, priced: Priced { time, source, evidence, .. }, added } in &self.0 {
+            let added = Nanos((added / u128::from(WHOLE)) as u64).min(time);
+            ledger.add(component, sources.name(source), evidence, time - added);
+            ledger.add(component, sources.name(SourceId::Engine), Evidence::Modelled, added);
         }
     }
 }

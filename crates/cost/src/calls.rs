@@ -1,11 +1,14 @@
 //! The operators that one rank runs in a step, grouped by what their shapes depend on.
 
+use servesim_base::limits::MAX_STEP_TOKENS;
 use servesim_base::{Bytes, Collective, Component};
 use servesim_measure::{Small, Work};
 use servesim_model::{
     AttentionShard, ExpertsShard, Format, Gemm, GemmRole, Gpu, LayerShard, Shard,
 };
 
+use crate::dispatch::Transport;
+use crate::exchange::there_and_back;
 use crate::mixer::Mixer;
 use crate::operator::Operator;
 use crate::physics::ACTIVATION;
@@ -65,19 +68,19 @@ pub fn attention_kinds(shard: &Shard) -> impl Iterator<Item = (Mixer, u32)> {
 }
 
 /// Every operator that a step can run, at some size.
-pub fn one_of_each(shard: &Shard, gpu: &Gpu) -> Vec<Operator> {
-    let (some, none) = (Work::uniform(1, 1, 0), Work::default());
+pub fn one_of_each(shard: &Shard, gpu: &Gpu, transport: Transport) -> Vec<Operator> {
+    let ([prompt, token], none) = ([64, 1].map(|it| Work::uniform(1, it, 0)), Work::default());
     let attention = attention_kinds(shard).flat_map(|(mixer, _)| {
-        [(some, none), (none, some), (some, some)]
+        [(prompt, none), (none, token), (prompt, token)]
             .map(|(prefill, decode)| mixer.operator(prefill, decode))
     });
     let calls = for_tokens(shard, gpu, 1).into_iter().chain(for_logits(shard, 1));
     let experts = shard.layers.iter().filter_map(|layer| layer.experts);
+    let dispatch = experts.clone().flat_map(|experts| {
+        [1, MAX_STEP_TOKENS].map(|tokens| there_and_back(shard.layout, transport, experts, tokens))
+    });
+    let dispatch = dispatch.flatten().flatten();
     let experts = experts.map(|experts| Operator::Experts { experts, visits: 1.0, touched: 1.0 });
-    let ranks = shard.layout.stage_gpus();
-    let dispatch = [Collective::AllGather, Collective::ReduceScatter, Collective::Alltoall]
-        .map(|kind| Operator::Collective { kind, bytes: ACTIVATION, ranks });
-    let dispatch = dispatch.into_iter().filter(|_| shard.layout.dp > 1);
     calls.map(|call| call.operator).chain(experts).chain(dispatch).chain(attention).collect()
 }
 

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use servesim_base::Error;
+use servesim_base::{Bytes, Error};
 use servesim_measure::Small;
 
 use crate::operator::Operator;
@@ -123,8 +123,8 @@ impl Knob {
             Self::AttentionDecode | Self::AttentionPrefill => (1.0, 0.15),
             Self::CollectiveSmall | Self::CollectiveLarge => (1.0, 0.25),
             Self::ElementwiseSmall | Self::ElementwiseLarge => (1.0, 0.3),
-            Self::FusedNorm => (0.5, 1.2),
-            Self::ExpertSpread => (1.0, 0.3),
+            Self::FusedNorm => (0.5, 0.4),
+            Self::ExpertSpread => (1.3, 0.3),
             Self::StepUs => (1000.0, 0.6),
             Self::StepPerRequestUs => (8.0, 0.6),
             Self::GapUs => (200.0, 0.7),
@@ -172,6 +172,9 @@ impl Constants {
         let attention = |prefills: bool| {
             self[if prefills { Knob::AttentionPrefill } else { Knob::AttentionDecode }]
         };
+        let collective = |bytes: Bytes| {
+            between(Knob::CollectiveSmall, Knob::CollectiveLarge, bytes.0 as f64 / HALFWAY_BYTES)
+        };
         let relative = |tokens: u32| f64::from(tokens) / HALFWAY_TOKENS;
         match *operator {
             Operator::Gemm { tokens, .. } => {
@@ -188,11 +191,8 @@ impl Constants {
             Operator::Experts { visits, touched, .. } => {
                 between(Knob::MoeSmall, Knob::MoeLarge, 8.0 * visits / touched / HALFWAY_TOKENS)
             }
-            Operator::Collective { bytes, .. } => between(
-                Knob::CollectiveSmall,
-                Knob::CollectiveLarge,
-                bytes.0 as f64 / HALFWAY_BYTES,
-            ),
+            Operator::Collective { bytes, .. } => collective(bytes),
+            Operator::Dispatch { leg, tokens } => collective(leg.bytes(tokens)),
             Operator::Attention { prefill, .. } => attention(prefill.tokens > 0),
             Operator::Indexer { work, .. } | Operator::Recurrence { work, .. } => {
                 attention(work.tokens > 8 * work.sequences)

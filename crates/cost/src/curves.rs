@@ -88,7 +88,7 @@ impl CurveBook<'_> {
                 return Err(self.refusal(component, points, size).at(&file.name));
             };
             let (time, source) = (Nanos::from_millis(ms), SourceId::Curves(index));
-            found.lines.push((component, Priced { time, source, evidence }));
+            found.lines.push((component, Priced::new(time, source, evidence)));
             if component == Component::Collective {
                 found.fused_norms = file.data.includes_norm;
                 let norms =

@@ -3,12 +3,14 @@
 
 use serde::{Deserialize, Serialize};
 use servesim_base::{Bytes, Collective, Component};
-use servesim_model::{ExpertsShard, Gpu, Layout, Shard};
+use servesim_model::{ExpertsShard, Gemm, GemmRole, Layout, Shard};
 
 use crate::calls::Call;
+use crate::dispatch::{Leg, Transport};
 use crate::operator::Operator;
 use crate::physics::ACTIVATION;
 use crate::routing::{ExpertLoad, Routing, Share};
+use crate::sources::Sources;
 
 /// The widest EP that gathers unless told otherwise: that of one usual server.
 const WIDEST_GATHER: u32 = 8;
@@ -22,26 +24,30 @@ pub enum Dispatch {
     #[value(alias = "allgather_reducescatter")]
     #[serde(alias = "allgather_reducescatter")]
     AllGather,
-    /// A token goes only to the GPUs that hold its experts
-    #[value(aliases = ["deepep_low_latency", "deepep_high_throughput"])]
-    #[serde(alias = "deepep_low_latency", alias = "deepep_high_throughput")]
+    /// A token goes only to the GPUs that hold its experts; in vLLM, by DeepEP's low-latency kernels
+    #[value(alias = "deepep_low_latency")]
+    #[serde(alias = "deepep_low_latency")]
     AllToAll,
+    /// The same by DeepEP's kernels for prompts, with which vLLM has no CUDA graphs
+    #[value(name = "deepep_high_throughput")]
+    #[serde(rename = "deepep_high_throughput")]
+    HighThroughput,
 }
 
-/// Where tokens go in the layers with experts, and how.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Traffic {
-    /// How popular each expert is.
-    pub load: ExpertLoad,
-    /// With none, the width of EP decides.
-    pub dispatch: Option<Dispatch>,
+impl Dispatch {
+    /// What serves this much EP if no back end is named.
+    pub fn usual(ep: u32) -> Self {
+        if ep > WIDEST_GATHER { Self::AllToAll } else { Self::AllGather }
+    }
 }
 
 /// That work in one stage.
 #[derive(Debug, Clone)]
 pub struct Exchange {
     layout: Layout,
-    dispatch: Dispatch,
+    transport: Transport,
+    /// The products of the shared experts, with how many layers have them.
+    shared: Vec<(Gemm, u32)>,
     /// Each kind of layer with experts, and how many there are.
     layers: Vec<(ExpertsShard, Routing, u32)>,
     /// The bytes of one token's hidden state.
@@ -52,20 +58,23 @@ pub struct Exchange {
 
 impl Exchange {
     /// For stage `index`, which holds `shard`. The GPUs of a stage are next to one another.
-    pub fn new(shard: &Shard, index: u32, gpu: &Gpu, traffic: &Traffic) -> Self {
-        let (layout, domain) = (shard.layout, gpu.link.domain);
+    pub fn new(shard: &Shard, index: u32, sources: &Sources, load: &ExpertLoad) -> Self {
+        let (layout, domain) = (shard.layout, sources.gpu.link.domain);
         let layers = shard.layers.iter().filter_map(|layer| {
             let experts = layer.experts?;
-            let routing = Routing::new(&traffic.load, experts.router.n, experts.active, layout.ep);
+            let routing = Routing::new(load, experts.router.n, experts.active, layout.ep);
             Some((experts, routing, layer.count))
         });
         let [start, end] = [index, index + 2].map(|stage| stage * layout.stage_gpus());
         let is_one_node = start / domain == (end - 1) / domain;
-        let usual =
-            if layout.ep > WIDEST_GATHER { Dispatch::AllToAll } else { Dispatch::AllGather };
+        let shared = shard.layers.iter().filter(|it| it.experts.is_some()).flat_map(|layer| {
+            let is_shared = |gemm: &&Gemm| matches!(gemm.role, GemmRole::Up | GemmRole::Down);
+            layer.gemms.iter().filter(is_shared).map(|&gemm| (gemm, layer.count))
+        });
         Self {
             layout,
-            dispatch: traffic.dispatch.unwrap_or(usual),
+            transport: sources.transport(),
+            shared: shared.collect(),
             layers: layers.collect(),
             token: ACTIVATION * shard.model.hidden.into(),
             onward: (!shard.ends.last).then_some(if is_one_node { 2 } else { 2 * domain }),
@@ -86,26 +95,26 @@ impl Exchange {
             let Share { visits, touched } = routing.busiest(all as f64);
             let operator = Operator::Experts { experts, visits, touched };
             calls.push(Call { component: Component::Moe, operator, count });
-            if self.layout.dp > 1 {
-                let ranks = self.layout.stage_gpus();
-                let (kinds, bytes) = self.there_and_back(all, visits);
-                calls.extend(kinds.map(|kind| collective(kind, bytes, ranks, count)));
-            }
+            let trips = there_and_back(self.layout, self.transport, experts, tokens);
+            let trips = trips.into_iter().flatten();
+            calls.extend(trips.map(|operator| Call {
+                component: Component::Collective,
+                operator,
+                count,
+            }));
         }
         calls
     }
 
-    /// Dispatch and combine. A GPU gets a token once, however many of its experts want it.
-    fn there_and_back(&self, tokens: u64, visits: f64) -> ([Collective; 2], Bytes) {
-        match self.dispatch {
-            Dispatch::AllGather => {
-                ([Collective::AllGather, Collective::ReduceScatter], self.token * tokens)
-            }
-            Dispatch::AllToAll => {
-                let wanted = tokens as f64 * -libm::expm1(-visits / tokens as f64);
-                ([Collective::Alltoall; 2], self.token * wanted.ceil() as u64)
-            }
-        }
+    /// What runs while the experts' outputs are on their way: the shared experts, unless all GPUs
+    /// are busy gathering.
+    pub fn overlapping(&self, tokens: u32) -> Vec<Call> {
+        let call = |&(gemm, count)| Call {
+            component: Component::Linear,
+            operator: Operator::Gemm { gemm, tokens },
+            count,
+        };
+        self.shared.iter().filter(|_| self.transport != Transport::Gather).map(call).collect()
     }
 
     /// Each TP rank sends its slice of the hidden states and of the residual, and the next stage
@@ -117,6 +126,28 @@ impl Exchange {
         let gather = (tp > 1).then(|| collective(Collective::AllGather, bytes, tp, 2));
         [send].into_iter().chain(gather).collect()
     }
+}
+
+/// Dispatch and combine, if there are other DP ranks. Each has `tokens`, which its TP ranks share.
+pub fn there_and_back(
+    layout: Layout,
+    transport: Transport,
+    experts: ExpertsShard,
+    tokens: u32,
+) -> Option<[Operator; 2]> {
+    let (ranks, own) = (layout.stage_gpus(), tokens.div_ceil(layout.tp));
+    let ExpertsShard { hidden, format, active, .. } = experts;
+    let operators = match transport.mode(own) {
+        Some(mode) => [false, true].map(|combines| Operator::Dispatch {
+            leg: Leg { mode, combines, hidden, format, active, ranks },
+            tokens: own,
+        }),
+        None => [Collective::AllGather, Collective::ReduceScatter].map(|kind| {
+            let bytes = ACTIVATION * hidden.into() * tokens.into() * layout.dp.into();
+            Operator::Collective { kind, bytes, ranks }
+        }),
+    };
+    (layout.dp > 1).then_some(operators)
 }
 
 fn collective(kind: Collective, bytes: Bytes, ranks: u32, count: u32) -> Call {

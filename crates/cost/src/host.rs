@@ -90,20 +90,25 @@ pub(crate) enum Launch {
 pub struct Graphs {
     /// The largest, in tokens. Zero turns graphs off.
     pub max_tokens: u32,
+    /// The largest for a step of decodes alone, which is no smaller.
+    pub max_decode_tokens: u32,
 }
 
 impl Graphs {
     /// How `batch` is launched, and its tokens once padded to a captured size.
     #[inline]
     pub(crate) fn fit(self, batch: &Batch) -> (Launch, u32) {
+        let (launch, most) = match batch.prefill.tokens {
+            0 => (Launch::Graph, self.max_decode_tokens),
+            _ => (Launch::Piecewise, self.max_tokens),
+        };
         let padded = match batch.tokens() {
-            tokens if tokens > self.max_tokens => return (Launch::Eager, tokens),
+            tokens if tokens > most => return (Launch::Eager, tokens),
             tokens @ ..=8 => tokens.next_power_of_two(),
             tokens @ ..=256 => tokens.next_multiple_of(8),
             tokens => tokens.next_multiple_of(16),
         };
-        let launch = if batch.prefill.tokens == 0 { Launch::Graph } else { Launch::Piecewise };
-        (launch, padded.min(self.max_tokens))
+        (launch, padded.min(most))
     }
 }
 
@@ -116,7 +121,7 @@ mod tests {
         let fit = |tokens| {
             let mut batch = Batch::default();
             batch.decode.tokens = tokens;
-            Graphs { max_tokens: 512 }.fit(&batch)
+            Graphs { max_tokens: 512, max_decode_tokens: 512 }.fit(&batch)
         };
         assert_eq!([1, 3, 9, 250, 257].map(|tokens| fit(tokens).1), [1, 4, 16, 256, 272]);
         assert_eq!(fit(513), (Launch::Eager, 513));

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 
 use crate::coverage::{Coverage, MissingPoint};
 use crate::curves::CurveUsage;
-use crate::exchange::{Exchange, Traffic};
+use crate::exchange::Exchange;
+use crate::routing::ExpertLoad;
 use crate::sources::Sources;
 use crate::stage::{Spent, Stage};
 use crate::{Graphs, Host};
@@ -28,21 +29,21 @@ impl CostModel {
         shard: &Shard,
         sources: &Sources,
         (host, graphs): (Host, Graphs),
-        traffic: &Traffic,
+        load: &ExpertLoad,
         drafts: u32,
     ) -> Self {
         let layers = shard.model.layers.len();
-        let stage = |index, shard: Shard, sources: Sources, traffic| {
-            let exchange = Exchange::new(&shard, index, &sources.gpu, traffic);
+        let stage = |index, shard: Shard, sources: Sources, load| {
+            let exchange = Exchange::new(&shard, index, &sources, load);
             Stage::new(shard, layers, exchange, sources, (host, graphs))
         };
         let stages = (0..).zip(shard.stages());
-        let stages = stages.map(|(index, it)| stage(index, it, sources.clone(), traffic)).collect();
+        let stages = stages.map(|(index, it)| stage(index, it, sources.clone(), load)).collect();
         // The model's expert load says nothing of another model's.
-        let uniform = Traffic { dispatch: traffic.dispatch, ..Traffic::default() };
+        let uniform = ExpertLoad::default();
         let drafter = shard.drafter.as_ref().map(|it| {
-            let traffic = if it.is_head { traffic } else { &uniform };
-            (stage(0, it.shard.clone(), sources.for_drafter(&it.shard), traffic), drafts)
+            let load = if it.is_head { load } else { &uniform };
+            (stage(0, it.shard.clone(), sources.for_drafter(&it.shard), load), drafts)
         });
         Self { stages, drafter, host, coverage: Coverage::default() }
     }

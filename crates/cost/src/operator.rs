@@ -5,6 +5,8 @@ use servesim_measure::{Role, Size, Small, Work};
 use servesim_model::{AttentionShard, ExpertsShard, Gemm, Indexer, StateShard};
 use smallvec::{SmallVec, smallvec};
 
+use crate::dispatch::Leg;
+
 /// One kernel, or a few that are always timed together.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Operator {
@@ -40,6 +42,11 @@ pub enum Operator {
         per_token: Bytes,
         tokens: u32,
     },
+    /// Sending one GPU's `tokens` to their experts, or getting them back.
+    Dispatch {
+        leg: Leg,
+        tokens: u32,
+    },
     /// `bytes` is the size as nccl-tests counts it.
     Collective {
         kind: Collective,
@@ -64,7 +71,10 @@ impl Operator {
             Self::Attention { prefill, .. } if prefill.tokens == 0 => Role::Decode,
             Self::Attention { .. } => Role::Mixed,
             Self::Small { kind, .. } => Role::Small(*kind),
-            Self::Collective { .. } | Self::Indexer { .. } | Self::Recurrence { .. } => {
+            Self::Collective { .. }
+            | Self::Dispatch { .. }
+            | Self::Indexer { .. }
+            | Self::Recurrence { .. } => {
                 return None;
             }
         })
@@ -91,7 +101,9 @@ impl Operator {
     /// Its size as table coordinates.
     pub fn point(&self) -> Point {
         let axes: SmallVec<[f64; 4]> = match *self {
-            Self::Gemm { tokens, .. } | Self::Small { tokens, .. } => smallvec![tokens.into()],
+            Self::Gemm { tokens, .. }
+            | Self::Small { tokens, .. }
+            | Self::Dispatch { tokens, .. } => smallvec![tokens.into()],
             Self::Collective { bytes, .. } => smallvec![bytes.0 as f64],
             Self::Indexer { work, .. } => smallvec![work.tokens.into(), work.pairs as f64],
             Self::Recurrence { work, .. } => smallvec![work.tokens.into(), work.sequences.into()],

@@ -21,9 +21,10 @@ const ATTENTION_EFFICIENCY: f64 = 0.55;
 const SCAN_EFFICIENCY: f64 = 0.1;
 /// The share of a link's bandwidth that a collective reaches.
 const LINK_EFFICIENCY: f64 = 0.7;
-/// The same over PCIe, where many servers pass every byte through host memory. Fitted to
-/// LLMServingSim's TP 2 run of Qwen3-32B on RTX PRO 6000s.
-const PCIE_EFFICIENCY: f64 = 0.245;
+/// The same over PCIe, where many servers pass every byte through host memory: between two GPUs,
+/// and among more, which share its way. Each centres the TPOT of CloudRift's and LLMServingSim's
+/// runs on RTX cards, three of them on two GPUs and six on four or eight.
+const PCIE_EFFICIENCY: [f64; 2] = [0.245, 0.19];
 
 /// Floors in microseconds: filling and draining the GPU, even inside a CUDA graph.
 const ELEMENTWISE_FLOOR: f64 = 2.5;
@@ -63,10 +64,12 @@ pub fn micros(gpu: &Gpu, operator: &Operator) -> f64 {
         Operator::Small { per_token, tokens, .. } => {
             ELEMENTWISE_FLOOR + moving(gpu, per_token.0 as f64 * f64::from(tokens))
         }
+        Operator::Dispatch { leg, tokens } => leg.micros(gpu, tokens),
         Operator::Collective { kind, bytes, ranks } => {
             let (fixed, per_doubling) = link(gpu, ranks).0;
             let is_pcie = gpu.link.kind == LinkKind::Pcie;
-            let efficiency = if is_pcie { PCIE_EFFICIENCY } else { LINK_EFFICIENCY };
+            let efficiency =
+                if is_pcie { PCIE_EFFICIENCY[usize::from(ranks > 2)] } else { LINK_EFFICIENCY };
             let sending = bytes.0 as f64 * link_micros_per_byte(gpu, kind, ranks) / efficiency;
             fixed + per_doubling * libm::log2(ranks.into()) + sending
         }

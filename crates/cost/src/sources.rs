@@ -10,7 +10,8 @@ use servesim_model::{Format, Gpu, Layout, Shard};
 use crate::book::Priced;
 use crate::constants::Constants;
 use crate::curves::{CurveBook, CurvePolicy};
-use crate::kernels::KernelTables;
+use crate::dispatch::Transport;
+use crate::kernels::{Backends, Found, KernelTables};
 use crate::operator::Operator;
 use crate::user_table::UserTable;
 use crate::{calls, physics};
@@ -78,7 +79,7 @@ impl SourceId {
 #[derive(Debug, Clone)]
 pub struct Sources {
     pub(crate) gpu: Gpu,
-    engine: Arc<str>,
+    backends: Backends,
     layout: Layout,
     measurements: Arc<Measurements>,
     user_tables: Arc<[UserTable]>,
@@ -91,22 +92,22 @@ pub struct Sources {
 }
 
 impl Sources {
-    /// Prepares the tables for the shapes of `shard`, on the kernels of the engine so named.
+    /// Prepares the tables for the shapes of `shard`, on the kernels of those `backends`.
     /// The constants are the engine's own, then those to use.
     pub fn new(
         shard: &Shard,
         gpu: &Gpu,
-        engine: &str,
+        backends: Backends,
         measurements: Arc<Measurements>,
         [built_in, constants]: [Constants; 2],
     ) -> Self {
         let tables =
             measurements.operators.iter().map(|file| UserTable::new(&file.data, shard, gpu));
-        let operators = calls::one_of_each(shard, gpu);
-        let kernels = KernelTables::new(&operators, shard, (gpu, engine), &measurements.kernels);
+        let operators = calls::one_of_each(shard, gpu, backends.transport);
+        let kernels = KernelTables::new(&operators, shard, (gpu, backends), &measurements.kernels);
         let mut this = Self {
             gpu: gpu.clone(),
-            engine: engine.into(),
+            backends,
             layout: shard.layout,
             user_tables: tables.collect(),
             kernels: Arc::new(kernels),
@@ -123,7 +124,17 @@ impl Sources {
     pub(crate) fn for_drafter(&self, shard: &Shard) -> Self {
         let Measurements { kernels, collectives, .. } = Measurements::clone(&self.measurements);
         let shared = Measurements { kernels, collectives, ..Default::default() };
-        Self::new(shard, &self.gpu, &self.engine, Arc::new(shared), [self.built_in, self.constants])
+        Self::new(
+            shard,
+            &self.gpu,
+            self.backends,
+            Arc::new(shared),
+            [self.built_in, self.constants],
+        )
+    }
+
+    pub(crate) fn transport(&self) -> Transport {
+        self.backends.transport
     }
 
     pub(crate) fn name(&self, source: SourceId) -> &str {
@@ -155,14 +166,15 @@ impl Sources {
 
     pub(crate) fn price(&self, operator: &Operator, with_launch: bool) -> Priced {
         self.measured(operator, with_launch).unwrap_or_else(|| {
-            let (ratio, source, evidence) = self.kernels.ratio(operator).unwrap_or_else(|| {
+            let found = self.kernels.ratio(operator).unwrap_or_else(|| {
                 let is_absorbed =
                     matches!(operator, Operator::Small { kind, .. } if self.absorbed.contains(kind));
-                (if is_absorbed { 0.0 } else { 1.0 }, SourceId::DataSheet, Evidence::Modelled)
+                let (source, evidence) = (SourceId::DataSheet, Evidence::Modelled);
+                Found { ratio: if is_absorbed { 0.0 } else { 1.0 }, cold: 1.0, source, evidence }
             });
-            let alone = ratio * physics::micros(&self.gpu, operator);
-            let time = Nanos::from_micros(alone * self.constants.factor(operator, self.layout.tp));
-            Priced { time, source, evidence }
+            let alone = Nanos::from_micros(found.ratio * physics::micros(&self.gpu, operator));
+            let factor = found.cold * self.constants.factor(operator, self.layout.tp);
+            Priced::new(alone, found.source, found.evidence).times(factor)
         })
     }
 
@@ -190,18 +202,24 @@ impl Sources {
         let priced = self.timed_alone(operator, with_launch)?;
         let factor = self.constants.factor(operator, self.layout.tp)
             / self.built_in.factor(operator, self.layout.tp);
-        Some(Priced { time: Nanos((priced.time.0 as f64 * factor).round() as u64), ..priced })
+        Some(priced.times(factor))
     }
 
     /// From the user's file that covers it best; of equals, the first.
     fn timed_alone(&self, operator: &Operator, with_launch: bool) -> Option<Priced> {
-        if let Operator::Collective { kind, bytes, ranks } = *operator {
-            return self.collective(kind, bytes, ranks);
+        match *operator {
+            Operator::Collective { kind, bytes, ranks } => {
+                return self.collective(kind, bytes, ranks);
+            }
+            Operator::Dispatch { leg, tokens } => {
+                return self.collective(Collective::Alltoall, leg.bytes(tokens), leg.ranks);
+            }
+            _ => {}
         }
         let offers = (0..).zip(self.user_tables.iter()).filter_map(|(index, table)| {
             let (ratio, evidence) = table.ratio(operator, with_launch)?;
             let time = Nanos::from_micros(ratio * physics::micros(&self.gpu, operator));
-            Some(Priced { time, source: SourceId::Operators(index), evidence })
+            Some(Priced::new(time, SourceId::Operators(index), evidence))
         });
         offers.min_by_key(|offer| offer.evidence == Evidence::Extrapolated)
     }
@@ -216,7 +234,7 @@ impl Sources {
         let offers = matching.filter_map(|(index, timings)| {
             let (micros, evidence) = timings.micros(bytes, least_slope)?;
             let (time, source) = (Nanos::from_micros(micros), SourceId::Collectives(index));
-            Some((timings.nodes.is_some_and(|it| it != nodes), Priced { time, source, evidence }))
+            Some((timings.nodes.is_some_and(|it| it != nodes), Priced::new(time, source, evidence)))
         });
         let rank =
             |(elsewhere, it): &(bool, Priced)| (*elsewhere, it.evidence == Evidence::Extrapolated);

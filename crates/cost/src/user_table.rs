@@ -5,6 +5,7 @@ use servesim_base::Evidence;
 use servesim_measure::{OperatorTable, Role, Sample, Size, Small, Table};
 use servesim_model::{Format, GemmRole, Gpu, KvDtype, Shard};
 
+use crate::dispatch::Transport;
 use crate::operator::Operator;
 use crate::{calls, physics};
 
@@ -15,7 +16,7 @@ pub struct UserTable(FxHashMap<(Role, bool), (Operator, Table)>);
 impl UserTable {
     pub fn new(measured: &OperatorTable, shard: &Shard, gpu: &Gpu) -> Self {
         let mut tables = FxHashMap::default();
-        for operator in calls::one_of_each(shard, gpu) {
+        for operator in calls::one_of_each(shard, gpu, Transport::Gather) {
             let Some(role) = operator.role().filter(|_| describes(measured, shard, &operator))
             else {
                 continue;

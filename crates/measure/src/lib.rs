@@ -9,7 +9,9 @@ mod timings;
 pub use curves::{
     Curve, CurveLayout, CurveSet, CurveSource, Curves, DEFAULT_VARIANT, Points, StepKind,
 };
-pub use kernels::{Extent, Kernel, KernelTimes, Shape, Sheet};
+pub use kernels::{
+    AllToAll, Extent, Kernel, KernelTimes, Law, SetAside, Shape, Sheet, TRITON_EXPERTS,
+};
 pub use operators::{Dimensions, OperatorTable, Role, Sample, Size, Small, Work};
 pub use table::Table;
 pub use timings::Timings;

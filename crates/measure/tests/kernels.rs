@@ -44,7 +44,7 @@ fn write(folder: &Path, millis: f64) {
 fn milliseconds_and_elements_are_stored_as_microseconds_and_bytes() {
     let gpu = tempfile::tempdir().unwrap();
     write(&gpu.path().join("comm/vllm/0.24.0"), 0.008);
-    let stored = KernelTimes::read(gpu.path(), true).unwrap().to_bytes();
+    let stored = KernelTimes::read(gpu.path()).unwrap().to_bytes();
     let times = KernelTimes::from_bytes(stored.leak()).unwrap();
     let sheet = times.sheet("vllm", Kernel::Collective(Collective::AllReduce)).unwrap();
     assert_eq!((sheet.extents()[0][0], sheet.row(0).next()), (2048, Some(Some(8.0))));
@@ -55,7 +55,7 @@ fn a_negative_time_and_a_mix_of_gpus_are_refused() {
     let root = tempfile::tempdir().unwrap();
     write(&root.path().join("one/comm/vllm/0.24.0"), -1.0);
     write(&root.path().join("two/comm/vllm/0.24.0"), 1.0);
-    let refusal = |path: &Path| KernelTimes::read(path, false).unwrap_err().to_string();
+    let refusal = |path: &Path| KernelTimes::read(path).unwrap_err().to_string();
     assert!(refusal(&root.path().join("one")).contains("row 1"));
     assert!(refusal(root.path()).contains("several GPUs"));
 }
@@ -70,7 +70,7 @@ fn damage_to_any_byte_is_harmless_or_refused() {
         let mut damaged = whole.clone();
         damaged[at] ^= bit;
         fs::write(&path, damaged).unwrap();
-        refused += usize::from(KernelTimes::read(gpu.path(), true).is_err());
+        refused += usize::from(KernelTimes::read(gpu.path()).is_err());
     }
     assert!(refused > whole.len() / 2, "{refused} of {}", 2 * whole.len());
 }

@@ -93,6 +93,8 @@ pub enum KvDtype {
     Bf16,
     /// 8 bits, of either layout.
     Fp8,
+    /// 4-bit floats with an 8-bit scale per 16.
+    Nvfp4,
 }
 
 impl KvDtype {
@@ -101,15 +103,18 @@ impl KvDtype {
         match self {
             Self::Bf16 => "bf16",
             Self::Fp8 => "fp8",
+            Self::Nvfp4 => "nvfp4",
         }
     }
 
-    /// The bytes of one cached number.
-    pub fn bytes_per_element(self) -> u64 {
-        match self {
-            Self::Bf16 => 2,
-            Self::Fp8 => 1,
-        }
+    /// The bytes of so many cached numbers.
+    pub fn bytes(self, elements: u32) -> Bytes {
+        let format = match self {
+            Self::Bf16 => Format::Bf16,
+            Self::Fp8 => Format::Fp8,
+            Self::Nvfp4 => Format::Nvfp4,
+        };
+        format.bytes(elements.into())
     }
 }
 
@@ -121,7 +126,8 @@ impl FromStr for KvDtype {
         match name.to_lowercase().as_str() {
             "bf16" | "bfloat16" | "fp16" | "float16" => Ok(Self::Bf16),
             "fp8" | "fp8_e4m3" | "fp8_e5m2" => Ok(Self::Fp8),
-            _ => Err(Error::unknown("KV cache dtype", name, ["bf16", "fp8"])),
+            "nvfp4" => Ok(Self::Nvfp4),
+            _ => Err(Error::unknown("KV cache dtype", name, ["bf16", "fp8", "nvfp4"])),
         }
     }
 }

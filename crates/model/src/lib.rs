@@ -6,6 +6,7 @@
 mod builtin;
 mod config;
 mod drafter;
+mod extras;
 mod format;
 mod gpu;
 mod hub;
@@ -21,6 +22,7 @@ mod shard;
 mod stages;
 
 pub use drafter::Drafter;
+pub use extras::Extras;
 pub use format::{Format, Formats, KvDtype};
 pub use gpu::{Architecture, Gpu, Link, LinkKind, Tflops};
 pub use kv::{KvGroup, KvLayout};

@@ -87,7 +87,7 @@ impl Model {
                     take_format_version(&mut table)
                         .and_then(|_| from_json::<Self>(table.into())?.checked(name))
                 }
-                config => Checkpoint { config, quant_config: None }.model(name),
+                config => Checkpoint { config, quant_config: None, doubt: None }.model(name),
             }
         };
         model.map_err(|error| error.at(path.display()))

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 use servesim_base::{Bytes, Error, Result};
 
-use crate::{Format, GemmRole, Gpu, LayerShard, Layout, Shard};
+use crate::{ExpertsShard, Extras, Format, GemmRole, Gpu, LayerShard, Layout, Shard};
 
 const MIB: u64 = 1 << 20;
 /// Activations are 16-bit whatever the weights are.
@@ -16,6 +16,10 @@ const ACTIVATION: Bytes = Bytes(2);
 const HIDDEN_STATES: u64 = 3;
 /// The sampler holds each logit once in 16 bits and three times in 32.
 const SAMPLER_PER_LOGIT: Bytes = Bytes(14);
+/// Sorting the logits for top-k and top-p adds 32-bit copies and 64-bit indices.
+const SORTING_PER_LOGIT: Bytes = Bytes(24);
+/// What the kernels for MXFP4 experts round their hidden size and their width up to.
+const MXFP4_TILE: [u32; 2] = [256, 128];
 /// Kernels and library handles that load during the first forward pass.
 const LIBRARIES: Bytes = Bytes(256 * MIB);
 /// The buffers of NCCL and of the engine's own all-reduce.
@@ -41,6 +45,8 @@ pub struct MemorySettings {
     pub subtract_graphs: bool,
     /// Whether the budget always leaves some of the GPU's memory free, as in vLLM 0.35.
     pub keep_margin: bool,
+    /// Whether the sampler sorts all logits, as vLLM's did before 0.17.
+    pub sorts_logits: bool,
 }
 
 /// How one GPU's memory is divided, in the pipeline stage whose KV cache fills first. The parts
@@ -49,7 +55,7 @@ pub struct MemorySettings {
 pub struct Memory {
     /// The GPU's memory times `gpu_memory_utilization`, less any margin that the engine keeps.
     pub budget: Bytes,
-    /// This rank's weights.
+    /// This rank's weights as they are loaded, with encoders and padding.
     pub weights: Bytes,
     /// The peak of temporary tensors in the largest step.
     pub activations: Bytes,
@@ -62,6 +68,10 @@ pub struct Memory {
     /// The room that this gives the model's own KV, in one rank of all stages together.
     #[serde(skip)]
     pub model_kv: Bytes,
+    /// What extras, padding and sorting take of the budget. The corrections in profiles of the
+    /// first release have it in them already.
+    #[serde(skip)]
+    pub beyond_decoder: Bytes,
 }
 
 impl Memory {
@@ -103,8 +113,12 @@ impl Memory {
 
     fn of_stage(shard: &Shard, gpu: &Gpu, settings: MemorySettings) -> Self {
         let mut budget = Bytes::from_gib(gpu.memory_gib * settings.gpu_memory_utilization);
-        let weights = shard.weight_bytes() + rope_table(shard);
-        let activations = activations(shard, settings);
+        let extras = if shard.ends.first { shard.model.extras } else { Extras::default() };
+        let beside = extras.weight_bytes(shard.layout.tp) + padding(shard);
+        let weights = shard.weight_bytes() + rope_table(shard) + beside;
+        let plain = MemorySettings { sorts_logits: false, ..settings };
+        let [activations, least] = [(extras, settings), (Extras::default(), plain)]
+            .map(|it| activations(shard, it.0, it.1));
         if settings.keep_margin {
             let margin = Bytes(activations.0 / 4 * 3).max(LEAST_MARGIN);
             budget = budget.min(gpu.memory() - margin);
@@ -112,7 +126,8 @@ impl Memory {
         let non_torch = LIBRARIES + COMMUNICATORS * u64::from(shard.layout.stage_gpus() > 1);
         let graphs = if settings.subtract_graphs { graphs(shard, settings) } else { Bytes(0) };
         let kv = budget - weights - activations - non_torch - graphs;
-        Self { budget, weights, activations, non_torch, graphs, kv, model_kv: kv }
+        let beyond_decoder = beside + activations - least;
+        Self { budget, weights, activations, non_torch, graphs, kv, model_kv: kv, beyond_decoder }
     }
 }
 
@@ -128,19 +143,40 @@ fn rope_table(shard: &Shard) -> Bytes {
     ACTIVATION * rotated.max().unwrap_or(0).into() * shard.model.max_context.into()
 }
 
-/// The MLP's tensors are freed before sampling starts, but the experts' workspace is kept.
-fn activations(shard: &Shard, settings: MemorySettings) -> Bytes {
+/// What repacking MXFP4 experts into whole tiles adds to them.
+fn padding(shard: &Shard) -> Bytes {
+    let of = |layer: &LayerShard| {
+        let experts = layer.experts.filter(|it| it.format == Format::Mxfp4)?;
+        let hidden = experts.hidden.next_multiple_of(MXFP4_TILE[0]);
+        let padded = ExpertsShard {
+            hidden,
+            width: experts.width.next_multiple_of(MXFP4_TILE[1]),
+            ..experts
+        };
+        let each = experts.format.bytes(padded.weights_each() - experts.weights_each());
+        Some(each * experts.count.into() * layer.count.into())
+    };
+    shard.layers.iter().filter_map(of).sum()
+}
+
+/// The tensors of the encoder, the MLP and the sampler are each freed before the next is needed,
+/// but the experts' workspace and the encoder's outputs are kept.
+fn activations(shard: &Shard, extras: Extras, settings: MemorySettings) -> Bytes {
     let per_element = ACTIVATION * settings.max_num_batched_tokens.into();
     let widest = |width: fn(&LayerShard) -> u64| shard.layers.iter().map(width).max().unwrap_or(0);
     let sampled = settings.max_num_seqs.min(settings.max_num_batched_tokens);
     // Every rank gathers the logits of the whole vocabulary.
-    let sampler = SAMPLER_PER_LOGIT * shard.model.vocab.into() * sampled.into();
+    let per_logit = SAMPLER_PER_LOGIT + SORTING_PER_LOGIT * settings.sorts_logits.into();
+    let sampler = per_logit * shard.model.vocab.into() * sampled.into();
     let sampler = sampler * shard.ends.last.into();
     let own = u64::from(settings.max_num_batched_tokens);
     let routed = (own * u64::from(shard.layout.dp)).min(own.max(EXPERT_CHUNK));
     let kept = per_element * (HIDDEN_STATES * u64::from(shard.model.hidden))
         + ACTIVATION * routed * widest(expert_workspace);
-    kept + sampler.max(per_element * widest(mlp_tensors))
+    let images = ACTIVATION * extras.profiled_tokens(settings.max_num_batched_tokens);
+    let passing =
+        [sampler, per_element * widest(mlp_tensors), images * extras.encoder_width.into()];
+    kept + images * shard.model.hidden.into() + passing.into_iter().fold(Bytes(0), Bytes::max)
 }
 
 /// Elements per token between the two products of an MLP: before and after the activation.

@@ -153,7 +153,7 @@ impl Rank {
     }
 
     fn cached(&self, elements: u32) -> Bytes {
-        Bytes(self.kv_dtype.bytes_per_element()) * elements.into()
+        self.kv_dtype.bytes(elements)
     }
 }
 

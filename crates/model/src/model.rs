@@ -5,7 +5,9 @@ pub(crate) use servesim_base::limits::MAX_LAYERS;
 use servesim_base::limits::{MAX_EXPERTS, MAX_HEADS, MAX_VOCAB, MAX_WIDTH};
 use servesim_base::{Error, Result, Warning, WarningKind};
 
-use crate::{Attention, FeedForward, Format, Formats, KvDtype, Layer, Layout, Reach, Shard};
+use crate::{
+    Attention, Extras, FeedForward, Format, Formats, KvDtype, Layer, Layout, Reach, Shard,
+};
 
 /// A decoder-only language model. Its serde form is that of a model file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,12 +40,15 @@ pub struct Model {
     /// The format of each class of weights.
     #[serde(default)]
     pub formats: Formats,
+    /// What it loads besides.
+    #[serde(default, skip_serializing_if = "Extras::is_empty")]
+    pub extras: Extras,
     /// The layers, first to last.
     #[serde(with = "crate::runs")]
     pub layers: Vec<Layer>,
 }
 
-/// Parameter counts, without biases and norms, which are under 0.1% of a model.
+/// The decoder's parameter counts, without biases and norms, which are under 0.1% of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Parameters {
     /// All of them.
@@ -103,6 +108,7 @@ impl Model {
         within("the longest context", self.max_context, u32::MAX)?;
         within("the number of MTP layers", self.mtp_layers.max(1), MAX_LAYERS)?;
         within("the number of layers", self.layers.len() as u32, MAX_LAYERS)?;
+        self.extras.check()?;
         self.layers.iter().enumerate().try_for_each(|(index, layer)| {
             check_layer(layer).map_err(|error| error.at(format_args!("layer {index}")))
         })?;

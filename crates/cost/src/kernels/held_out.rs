@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use servesim_base::{Collective, stats};
-use servesim_measure::{Kernel, Shape};
+use servesim_measure::{AllToAll, Kernel, Shape};
 use servesim_model::{Format, KvDtype};
 
-use super::neighbours::{self, Neighbours};
-use super::{LIBRARIES, built_in};
+use super::built_in;
+use super::choice::LIBRARIES;
+use super::neighbours::{self, Cache, Neighbours};
 
 /// The errors of one family of kernels, in percent.
 #[derive(Debug, Clone, PartialEq)]
@@ -40,10 +41,10 @@ pub fn held_out_errors(stride: usize) -> Vec<HeldOut> {
                     _ => other != shape,
                 };
                 let Some(near) = Neighbours::new(sheet, kernel, shape, is_other) else { continue };
-                let truths = neighbours::ratios(sheet, kernel, row, gpu);
+                let truths = neighbours::ratios(sheet, kernel, row, gpu, Cache::Cold);
                 *dropped += sheet.filled(row) - truths.iter().flatten().count();
                 for (truth, guess) in
-                    truths.iter().zip(near.ratios(gpu)).filter_map(|it| it.0.zip(it.1))
+                    truths.iter().zip(near.ratios(gpu, Cache::Cold)).filter_map(|it| it.0.zip(it.1))
                 {
                     physics.push(100.0 * (1.0 / truth - 1.0).abs());
                     table.push(100.0 * (guess / truth - 1.0).abs());
@@ -63,7 +64,15 @@ pub fn held_out_errors(stride: usize) -> Vec<HeldOut> {
 fn kernels() -> impl Iterator<Item = Kernel> {
     use Format::{Bf16, Fp8, Fp8Block, Int4, Int8, Mxfp4, Nvfp4};
     let formats = [Bf16, Fp8, Fp8Block, Nvfp4, Mxfp4, Int4, Int8].into_iter();
-    let attention = [Kernel::Prefill, Kernel::Decode, Kernel::LatentPrefill, Kernel::LatentDecode];
+    let attention = [
+        Kernel::Prefill,
+        Kernel::Decode,
+        Kernel::LatentPrefill,
+        Kernel::LatentDecode,
+        Kernel::SparsePrefill,
+        Kernel::SparseDecode,
+    ];
+    let modes = [AllToAll::LowLatency, AllToAll::HighThroughput];
     let collectives = [
         Collective::AllReduce,
         Collective::AllGather,
@@ -71,7 +80,11 @@ fn kernels() -> impl Iterator<Item = Kernel> {
         Collective::Alltoall,
     ];
     formats
-        .flat_map(|format| [Kernel::Gemm(format), Kernel::Experts(format)])
+        .flat_map(|format| {
+            [Kernel::Gemm, Kernel::Experts, Kernel::DispatchedExperts].map(|it| it(format))
+        })
+        .chain(modes.into_iter().flat_map(|mode| [Kernel::Dispatch(mode), Kernel::Combine(mode)]))
+        .chain([Kernel::DeltaPrefill, Kernel::DeltaDecode])
         .chain(attention.into_iter().flat_map(|kernel| [KvDtype::Bf16, KvDtype::Fp8].map(kernel)))
         .chain(collectives.map(Kernel::Collective))
 }
@@ -83,7 +96,7 @@ mod tests {
     #[test]
     fn the_tables_beat_the_physics_on_shapes_that_they_do_not_hold() {
         let families = held_out_errors(101);
-        assert_eq!(families.len(), 7);
+        assert_eq!(families.len(), 14);
         for it in families {
             assert!(it.median < it.physics && it.dropped < it.points / 20, "{it:?}");
         }

@@ -12,8 +12,8 @@ const BEST_STREAMING: f64 = 0.93;
 const LARGEST_CACHE: f64 = 128e6;
 /// Starting and ending a product, in microseconds.
 const LEAST_OVERHEAD: f64 = 2.0;
-/// The timings' skewed load touches at least this share of the experts that chance would.
-const TOUCHED_UNDER_SKEW: f64 = 0.6;
+/// The load that a timing drew is at least this share of what it could expect.
+const LEAST_LOAD: f64 = 0.6;
 
 /// What `operator` takes in serving if it took `micros` alone, or `None` if it cannot have.
 /// `quickest` is the shortest time of its shape.
@@ -34,8 +34,8 @@ pub fn in_serving(
         }
         Operator::Experts { experts, visits, touched } => {
             let (weights, format) = (experts.weights_each(), experts.format);
-            let bytes = TOUCHED_UNDER_SKEW * touched * format.bytes(weights).0 as f64;
-            (bytes, 2.0 * TOUCHED_UNDER_SKEW * visits * weights as f64, format, LEAST_OVERHEAD)
+            let bytes = LEAST_LOAD * touched * format.bytes(weights).0 as f64;
+            (bytes, 2.0 * LEAST_LOAD * visits * weights as f64, format, LEAST_OVERHEAD)
         }
         Operator::Attention { heads, prefill, decode } => {
             let per_pair =

@@ -1,35 +1,45 @@
 //! Kernel times over many shapes, cut down once to efficiency tables for one deployment's shapes.
 
 mod built_in;
+mod choice;
 mod held_out;
 mod limits;
 mod neighbours;
 mod shapes;
 
 use rustc_hash::FxHashMap;
-use servesim_base::{Collective, Evidence};
+use servesim_base::Evidence;
 use servesim_measure::{Kernel, KernelTimes, Shape, Table};
 use servesim_model::{Gpu, KvDtype, LinkKind, Shard};
 
 pub use built_in::timed_on;
+use choice::choose;
 pub use held_out::{HeldOut, held_out_errors};
-use neighbours::Neighbours;
+use neighbours::Cache;
 
+use crate::dispatch::Transport;
 use crate::operator::Operator;
 use crate::sources::{SourceId, Supplied};
 
-/// The order in which libraries stand in for the engine's own. TensorRT-LLM's kernels come first
-/// because the other engines run many of them too, through FlashInfer.
-const LIBRARIES: [&str; 4] = ["trtllm", "sglang", "vllm", "nccl"];
-/// How much nearer another library's shape must be, in doublings, to displace the engine's own.
-const LOYALTY: f64 = 0.7;
 /// Shapes further than this from any that was timed count as extrapolated.
 const NEAR: f64 = 1.5;
+
+/// What decides which kernels a deployment runs, besides its GPU and formats.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Backends {
+    /// `vllm`, `sglang` or `trtllm`.
+    pub engine: &'static str,
+    /// Whether this is a vLLM that runs 8-bit and 16-bit experts on Triton, whatever the GPU.
+    pub has_triton_experts: bool,
+    /// How tokens reach the experts of other DP ranks.
+    pub transport: Transport,
+}
 
 /// The efficiency tables of one deployment.
 #[derive(Debug, Clone, Default)]
 pub struct KernelTables {
     kv_dtype: KvDtype,
+    is_dispatched: bool,
     tables: FxHashMap<(Kernel, Shape), Cut>,
     /// What the ledger calls each [`SourceId::BuiltIn`].
     names: Vec<String>,
@@ -38,9 +48,22 @@ pub struct KernelTables {
 #[derive(Debug, Clone)]
 struct Cut {
     table: Table,
+    /// The same before any allowance for cold caches, if this very shape was timed.
+    as_timed: Option<Table>,
     source: SourceId,
     /// The best evidence that it can give, for the shapes and the GPU that it was cut from.
     at_best: Evidence,
+}
+
+/// What a table says of an operator.
+#[derive(Debug, Clone, Copy)]
+pub struct Found {
+    /// Measured over physical time.
+    pub ratio: f64,
+    /// How many times longer a measured point takes in serving, where its data is in no cache.
+    pub cold: f64,
+    pub source: SourceId,
+    pub evidence: Evidence,
 }
 
 impl KernelTables {
@@ -49,54 +72,65 @@ impl KernelTables {
     pub fn new(
         operators: &[Operator],
         shard: &Shard,
-        (gpu, engine): (&Gpu, &str),
+        (gpu, backends): (&Gpu, Backends),
         files: &[Supplied<KernelTimes>],
     ) -> Self {
-        let mut this = Self { kv_dtype: shard.kv_dtype, ..Self::default() };
+        let is_dispatched = backends.transport != Transport::Gather && shard.layout.dp > 1;
+        let mut this = Self { kv_dtype: shard.kv_dtype, is_dispatched, ..Self::default() };
         let built_in = built_in::nearest(gpu);
         for &operator in operators {
-            let Some(key) = shapes::key(&operator, shard.kv_dtype) else { continue };
-            if this.tables.contains_key(&key) {
+            let Some(key) = this.key(&operator).filter(|key| !this.tables.contains_key(key)) else {
                 continue;
-            }
-            let cut = |times, timed_on: &Gpu| {
-                let (library, near) = choose(times, engine, key)
-                    .filter(|_| shares_links(&operator, gpu, timed_on))?;
-                let at_best = match near.distance() {
-                    0.0 if library == engine || library == "nccl" => Evidence::Measured,
+            };
+            let cut = |times, timed_on: &Gpu, source| {
+                let is_comparable = |shape| shapes::shares_links(key, shape, [gpu, timed_on]);
+                let choice = choose(times, backends, key, is_comparable)?;
+                let at_best = match choice.near.distance() {
+                    0.0 if choice.is_own => Evidence::Measured,
                     ..NEAR => Evidence::Interpolated,
                     _ => Evidence::Extrapolated,
                 };
-                Some((library, near.table(operator, timed_on)?, at_best))
+                let table = |cache| choice.near.table(operator, timed_on, cache);
+                let as_timed =
+                    (at_best == Evidence::Measured).then(|| table(Cache::AsTimed)).flatten();
+                Some((
+                    choice.library,
+                    Cut { table: table(Cache::Cold)?, as_timed, source, at_best },
+                ))
             };
-            let users = (0..).zip(files).find_map(|(index, file)| {
-                let (_, table, at_best) = cut(&file.data, gpu)?;
-                Some(Cut { table, source: SourceId::Kernels(index), at_best })
-            });
-            let found = users.or_else(|| {
+            let users = (0..)
+                .zip(files)
+                .find_map(|(index, it)| cut(&it.data, gpu, SourceId::Kernels(index)));
+            let found = users.map(|it| it.1).or_else(|| {
                 // PCIe's speed is a trait of the server that was timed, not of its GPU.
-                let is_over_pcie =
-                    matches!(key.0, Kernel::Collective(_)) && gpu.link.kind == LinkKind::Pcie;
+                let is_over_pcie = shapes::ranks(key).is_some() && gpu.link.kind == LinkKind::Pcie;
                 let (times, timed_on) = built_in.filter(|_| !is_over_pcie)?;
-                let (library, table, at_best) = cut(times, timed_on)?;
+                let (library, cut) = cut(times, timed_on, SourceId::DataSheet)?;
                 let (verb, at_best) = match timed_on.name == gpu.name {
-                    true => ("built-in", at_best),
+                    true => ("built-in", cut.at_best),
                     false => ("borrowed", Evidence::Extrapolated),
                 };
                 let source = this.source(format!("{verb} {} {library} table", timed_on.name));
-                Some(Cut { table, source, at_best })
+                Some(Cut { source, at_best, ..cut })
             });
             this.tables.extend(found.map(|cut| (key, cut)));
         }
         this
     }
 
-    /// Measured over physical time, and what that rests on.
     #[inline]
-    pub fn ratio(&self, operator: &Operator) -> Option<(f64, SourceId, Evidence)> {
-        let cut = self.tables.get(&shapes::key(operator, self.kv_dtype)?)?;
-        let (ratio, evidence) = cut.table.ratio(&shapes::point(operator), 2);
-        Some((ratio, cut.source, evidence.max(cut.at_best)))
+    pub fn ratio(&self, operator: &Operator) -> Option<Found> {
+        let (cut, point) = (self.tables.get(&self.key(operator)?)?, shapes::point(operator));
+        let (in_serving, evidence) = cut.table.ratio(&point, 2);
+        let evidence = evidence.max(cut.at_best);
+        let as_timed = cut.as_timed.as_ref().filter(|_| evidence == Evidence::Measured);
+        let ratio = as_timed.map_or(in_serving, |it| it.ratio(&point, 0).0);
+        Some(Found { ratio, cold: in_serving / ratio, source: cut.source, evidence })
+    }
+
+    #[inline]
+    fn key(&self, operator: &Operator) -> Option<(Kernel, Shape)> {
+        shapes::key(operator, self.kv_dtype, self.is_dispatched)
     }
 
     pub fn name(&self, index: u16) -> &str {
@@ -110,29 +144,4 @@ impl KernelTables {
         });
         SourceId::BuiltIn(index as u16)
     }
-}
-
-/// The library with the nearest shapes. The others are not unpacked if the engine's own will do.
-fn choose<'a>(
-    times: &'a KernelTimes,
-    engine: &'a str,
-    (kernel, shape): (Kernel, Shape),
-) -> Option<(&'a str, Neighbours<'a>)> {
-    let of = |library| {
-        Some((library, Neighbours::new(times.sheet(library, kernel)?, kernel, shape, |_| true)?))
-    };
-    let own = of(engine);
-    let to_beat = own.as_ref().map_or(f64::MAX, |it| it.1.distance() - LOYALTY);
-    // No other library's all-reduce is like an engine's own.
-    if to_beat <= 0.0 || (own.is_some() && kernel == Kernel::Collective(Collective::AllReduce)) {
-        return own;
-    }
-    let others = LIBRARIES.into_iter().filter_map(of).filter(|it| it.1.distance() < to_beat);
-    others.min_by(|a, b| a.1.distance().total_cmp(&b.1.distance())).or(own)
-}
-
-/// Collectives were timed on one direct link, and say nothing of a network or of another kind.
-fn shares_links(operator: &Operator, gpu: &Gpu, timed_on: &Gpu) -> bool {
-    let Operator::Collective { ranks, .. } = *operator else { return true };
-    ranks <= gpu.link.domain && gpu.link.kind == timed_on.link.kind
 }

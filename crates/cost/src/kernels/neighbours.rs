@@ -10,6 +10,13 @@ use crate::physics;
 /// How many shapes are blended, each weighted by the inverse cube of its distance.
 const BLENDED: usize = 6;
 
+/// Whether a kernel's data is where it was when it was timed, or in no cache, as in serving.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cache {
+    AsTimed,
+    Cold,
+}
+
 /// Some rows of a sheet.
 #[derive(Debug)]
 pub struct Neighbours<'a> {
@@ -56,11 +63,12 @@ impl<'a> Neighbours<'a> {
     }
 
     /// The blended ratio in each column, or `None` where no row has a plausible time.
-    pub fn ratios(&self, timed_on: &Gpu) -> Vec<Option<f64>> {
+    pub fn ratios(&self, timed_on: &Gpu, cache: Cache) -> Vec<Option<f64>> {
         let mut sums = vec![(0.0, 0.0); self.sheet.extents().len()];
         for &(distance, row) in &self.rows {
             let weight = 1.0 / (distance * distance * distance).max(1e-9);
-            for (sum, ratio) in sums.iter_mut().zip(ratios(self.sheet, self.kernel, row, timed_on))
+            for (sum, ratio) in
+                sums.iter_mut().zip(ratios(self.sheet, self.kernel, row, timed_on, cache))
             {
                 if let Some(ratio) = ratio {
                     *sum = (sum.0 + weight * libm::log2(ratio), sum.1 + weight);
@@ -71,21 +79,27 @@ impl<'a> Neighbours<'a> {
     }
 
     /// The same, on the axes of `operator`.
-    pub fn table(&self, operator: Operator, timed_on: &Gpu) -> Option<Table> {
+    pub fn table(&self, operator: Operator, timed_on: &Gpu, cache: Cache) -> Option<Table> {
         let sized = shapes::resized(operator, self.kernel, self.sheet.extents());
-        let points = sized.iter().zip(self.ratios(timed_on));
+        let points = sized.iter().zip(self.ratios(timed_on, cache));
         Table::new(points.filter_map(|(at, ratio)| Some((shapes::point(at), ratio?))))
     }
 }
 
 /// Measured over physical time in each column of one row.
-pub fn ratios(sheet: &Sheet, kernel: Kernel, row: usize, gpu: &Gpu) -> Vec<Option<f64>> {
+pub fn ratios(
+    sheet: &Sheet,
+    kernel: Kernel,
+    row: usize,
+    gpu: &Gpu,
+    cache: Cache,
+) -> Vec<Option<f64>> {
     let timed = shapes::timed(kernel, sheet.shapes()[row]);
     let times = Vec::from_iter(sheet.row(row));
     let quickest = times.iter().flatten().copied().fold(f64::MAX, f64::min);
     let ratio = |(operator, micros): (&Operator, Option<f64>)| {
-        let micros = limits::in_serving(gpu, kernel, operator, micros?, quickest)?;
-        Some(micros / physics::micros(gpu, operator))
+        let cold = limits::in_serving(gpu, kernel, operator, micros?, quickest)?;
+        Some(if cache == Cache::Cold { cold } else { micros? } / physics::micros(gpu, operator))
     };
     shapes::resized(timed, kernel, sheet.extents()).iter().zip(times).map(ratio).collect()
 }

@@ -57,7 +57,11 @@ impl Stage {
         calls.extend(self.exchange.calls(tokens));
         calls.extend(calls::for_logits(&self.shard, batch.sampling + batch.drafts));
         calls.retain(keep);
-        book(&self.sources, calls, launch == Launch::Eager)
+        let is_kept = calls.iter().any(|call| matches!(call.operator, Operator::Dispatch { .. }));
+        let overlapping = if is_kept { self.exchange.overlapping(tokens) } else { Vec::new() };
+        let [all, hidden] =
+            [calls, overlapping].map(|it| book(&self.sources, it, launch == Launch::Eager));
+        all.less(Component::Collective, hidden.part().time)
     }
 
     /// The kernels of a step of this size, with no curve applied.

@@ -200,7 +200,10 @@ impl Stage {
         if exchange.is_empty() {
             return own;
         }
-        let shared = || price(exchange.calls(mean_tokens), mean_tokens);
+        let shared = || {
+            let hidden = price(exchange.overlapping(mean_tokens), mean_tokens).part().time;
+            price(exchange.calls(mean_tokens), mean_tokens).less(Component::Collective, hidden)
+        };
         own + self.by_mean_tokens.visit(mean_tokens, visits, shared)
     }
 
@@ -226,7 +229,7 @@ impl Stage {
     /// the collectives. `host_wait` is how long the stage waited for a step to be prepared.
     pub fn write_into(&self, ledger: &mut Ledger, host_wait: Nanos) {
         let mut book = self.kernel_time().shared_by(self.attention.len() as u64);
-        let modelled = |time, source| Priced { time, source, evidence: Evidence::Modelled };
+        let modelled = |time, source| Priced::new(time, source, Evidence::Modelled);
         let wait = self.slowest.excess_over(book.part().time);
         book.add(Component::Collective, modelled(wait, SourceId::SlowestRank), 1);
         book.add(Component::Host, modelled(self.gaps + host_wait, SourceId::Engine), 1);

@@ -29,6 +29,10 @@ impl<'a> Columns<'a> {
         Ok(Self { path, reader })
     }
 
+    pub fn path(&self) -> &Path {
+        self.path
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.index(name).is_some()
     }

@@ -4,19 +4,27 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Extent, Shape, Sheet};
+use super::backend::Backend;
+use super::{Extent, Shape};
+
+/// A version that timed under this share of the rows of another only adds to that one.
+const PARTIAL: usize = 4;
 
 /// One row of a file.
 #[derive(Debug, Clone, Copy)]
 pub struct Timing {
     pub shape: Shape,
     pub extent: Extent,
-    /// Tells apart the files, of which each version of an engine has its own.
-    pub version: u32,
+    /// That of the engine.
+    pub version: [u16; 4],
+    pub backend: Backend,
     /// Zero for how serving most often runs it. Higher ones count only where a sheet has no lower.
     pub fallback: u8,
     pub micros: f64,
 }
+
+/// The microseconds of one kernel.
+pub type Cells = BTreeMap<(Shape, Extent), f64>;
 
 /// The most cells that a sheet of `timings` can have.
 pub fn cells(timings: &[Timing]) -> usize {
@@ -24,91 +32,84 @@ pub fn cells(timings: &[Timing]) -> usize {
     shapes.len() * FxHashSet::from_iter(timings.iter().map(|it| it.extent)).len()
 }
 
-type Cell = (Shape, Extent, f64);
-
-/// A sheet for each library and kernel, named as in `vllm/gemm/fp8`.
-///
-/// The engines share their libraries of products, so one that is slower than the others was mostly
-/// timed on a kernel that it does not serve with, and takes their lower median. vLLM is exempt: its
-/// own timings predict its real runs best.
-pub fn sheets(timings: BTreeMap<String, Vec<Timing>>) -> BTreeMap<String, Sheet> {
-    let all = BTreeMap::from_iter(timings.into_iter().map(|(name, it)| (name, choose(it))));
-    let mut by_engine = FxHashMap::<_, Vec<f64>>::default();
-    for (name, cells) in &all {
-        for (kernel, &(shape, extent, micros)) in
-            cells.iter().filter_map(|it| Some((product(name)?, it)))
-        {
-            by_engine.entry((kernel, shape, extent)).or_default().push(micros);
-        }
-    }
-    let sheet = |(name, cells): (&String, &Vec<Cell>)| {
-        let kernel = product(name).filter(|_| !name.starts_with("vllm/"));
-        let capped = cells.iter().map(|&(shape, extent, micros)| {
-            let others = kernel.and_then(|kernel| by_engine.get(&(kernel, shape, extent)));
-            (shape, extent, others.map_or(micros, |it| micros.min(lower_median(it.clone()))))
-        });
-        (name.clone(), Sheet::new(&Vec::from_iter(capped)))
-    };
-    all.iter().map(sheet).collect()
-}
-
-/// The kernel of a sheet's name, if it is a dense or an expert product.
-fn product(name: &str) -> Option<&str> {
-    let (_, kernel) = name.split_once('/')?;
-    (kernel.starts_with("gemm/") || kernel.starts_with("experts/")).then_some(kernel)
-}
-
-fn lower_median(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    times[(times.len() - 1) / 2]
-}
-
-/// Within a version the quickest kernel counts, as engines pick theirs by speed. Across versions
-/// the lower median does: a faulty timing is nearly always too long.
-fn choose(mut timings: Vec<Timing>) -> Vec<Cell> {
+/// The times of the back ends that the engine's newest version picks. Other versions count only
+/// with the same back end, by their lower median: a faulty timing is nearly always too long.
+pub fn choose(mut timings: Vec<Timing>) -> Cells {
     let best = timings.iter().map(|it| it.fallback).min();
     timings.retain(|it| Some(it.fallback) == best);
+    let current = current_backends(&timings);
+    timings.retain(|it| current.contains(&it.backend));
     timings.sort_unstable_by_key(|it| (it.shape, it.extent, it.version));
-    let cells = timings.chunk_by(|a, b| (a.shape, a.extent) == (b.shape, b.extent)).map(|cell| {
-        let quickest = |rows: &[Timing]| rows.iter().map(|it| it.micros).fold(f64::MAX, f64::min);
-        let times = cell.chunk_by(|a, b| a.version == b.version).map(quickest);
-        (cell[0].shape, cell[0].extent, lower_median(times.collect()))
-    });
-    cells.collect()
+    let mut cells = Cells::new();
+    for row in timings.chunk_by(|a, b| a.shape == b.shape) {
+        let columns = || row.chunk_by(|a, b| a.extent == b.extent);
+        let losses = losses(columns().map(newest));
+        for cell in columns() {
+            let offered = newest(cell).iter().map(|it| it.backend);
+            let picked = offered.min_by(|a, b| losses[a].total_cmp(&losses[b]).then(a.cmp(b)));
+            let own = cell.iter().filter(|it| Some(it.backend) == picked);
+            let mut times = Vec::from_iter(own.map(|it| it.micros));
+            times.sort_by(f64::total_cmp);
+            cells.insert((cell[0].shape, cell[0].extent), times[(times.len() - 1) / 2]);
+        }
+    }
+    cells
+}
+
+/// Those of the newest version that was timed in full, and of any after it.
+fn current_backends(timings: &[Timing]) -> FxHashSet<Backend> {
+    let mut rows = BTreeMap::<_, usize>::new();
+    timings.iter().for_each(|it| *rows.entry(it.version).or_default() += 1);
+    let most = rows.values().copied().max().unwrap_or(0);
+    let newest = rows.into_iter().rfind(|it| PARTIAL * it.1 >= most).map(|it| it.0);
+    timings.iter().filter(|it| Some(it.version) >= newest).map(|it| it.backend).collect()
+}
+
+fn newest(cell: &[Timing]) -> &[Timing] {
+    cell.chunk_by(|a, b| a.version == b.version).next_back().unwrap_or(cell)
+}
+
+/// How much slower than the quickest each back end is over a row. An engine keeps to one for a
+/// shape, so none counts only where it happens to win.
+fn losses<'a>(cells: impl Iterator<Item = &'a [Timing]>) -> FxHashMap<Backend, f64> {
+    let mut losses = FxHashMap::default();
+    for cell in cells {
+        let quickest = cell.iter().map(|it| it.micros).fold(f64::MAX, f64::min);
+        cell.iter().for_each(|it| {
+            *losses.entry(it.backend).or_default() += libm::log2(it.micros / quickest)
+        });
+    }
+    losses
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Backend::{Cutlass, Marlin, Triton};
     use super::*;
 
-    #[test]
-    fn a_slow_kernel_an_odd_version_and_a_fallback_do_not_move_a_cell() {
-        let rows =
-            [(0, 0, 64.0), (0, 0, 8.0), (1, 0, 256.0), (2, 0, 4.0), (3, 1, 1.0), (4, 1, 1.0)];
-        let timings = rows.map(|(version, fallback, micros)| Timing {
-            shape: [1; 5],
-            extent: [1; 2],
-            version,
-            fallback,
-            micros,
+    fn chosen<const N: usize>(rows: [(u32, u16, Backend, u8, f64); N]) -> Vec<f64> {
+        let timings = rows.map(|(tokens, minor, backend, fallback, micros)| {
+            let (extent, version) = ([tokens, 1], [0, minor, 0, 0]);
+            Timing { shape: [1; 5], extent, version, backend, fallback, micros }
         });
-        assert_eq!(choose(timings.into()), [([1; 5], [1; 2], 8.0)]);
+        choose(timings.into()).into_values().collect()
     }
 
     #[test]
-    fn a_product_far_slower_than_in_the_other_engines_takes_their_time() {
-        let sheets = sheets(BTreeMap::from(
-            [("sglang/gemm/fp8", 4.0), ("trtllm/gemm/fp8", 64.0), ("vllm/gemm/fp8", 8.0)].map(
-                |(name, micros)| {
-                    let (shape, extent) = ([1; 5], [1; 2]);
-                    (
-                        name.to_owned(),
-                        vec![Timing { shape, extent, version: 0, fallback: 0, micros }],
-                    )
-                },
-            ),
-        ));
-        let times = sheets.values().flat_map(|sheet| sheet.row(0)).flatten();
-        assert_eq!(Vec::from_iter(times), [4.0, 8.0, 8.0]);
+    fn only_versions_with_the_newest_one_s_kernel_have_a_say() {
+        let old = [(1, 17, Marlin, 0, 1.0), (1, 18, Marlin, 0, 1.0), (2, 18, Marlin, 0, 2.0)];
+        let new = [(1, 19, Triton, 0, 8.0), (1, 20, Triton, 0, 4.0), (1, 21, Triton, 0, 256.0)];
+        let fallback = (1, 22, Triton, 1, 1.0);
+        assert_eq!(chosen([old[0], old[1], old[2], new[0], new[1], new[2], fallback]), [8.0]);
+    }
+
+    #[test]
+    fn a_shape_keeps_to_one_kernel_where_two_were_timed() {
+        let triton = [(1, 20, Triton, 0, 4.0), (2, 20, Triton, 0, 40.0), (3, 20, Triton, 0, 50.0)];
+        let cutlass = [(1, 20, Cutlass, 0, 5.0), (2, 20, Cutlass, 0, 6.0)];
+        assert_eq!(
+            chosen([triton[0], triton[1], triton[2], cutlass[0], cutlass[1]]),
+            [5.0, 6.0, 50.0]
+        );
     }
 }

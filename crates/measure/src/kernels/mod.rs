@@ -3,73 +3,31 @@
 //! They are stored as times and not as ratios, so that no change to the physics can outdate them.
 
 mod aisimulate;
+mod backend;
 mod columns;
 mod embed;
 mod fit;
+mod kernel;
+mod laws;
 mod sheet;
 
 use std::borrow::Cow;
-use std::fmt::{self, Write};
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use servesim_base::{Collective, Result};
-use servesim_model::{Format, KvDtype};
+use servesim_base::Result;
 
+pub use kernel::{AllToAll, Kernel};
+pub use laws::{Law, SetAside};
 pub use sheet::{Extent, Shape, Sheet};
 
 const HEADER: &str = "servesim kernel times 1";
-
-/// A family of kernels in one number format. Each says what its [`Shape`] and [`Extent`] hold.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Kernel {
-    /// Shape: n, k. Extent: tokens.
-    Gemm(Format),
-    /// Shape: hidden size, width on one rank, experts in all, active experts, EP. Extent: tokens.
-    Experts(Format),
-    /// Shape: query heads, KV heads, head size, window. Extent: requests, prompt length.
-    Prefill(KvDtype),
-    /// Shape: the same. Extent: requests, context.
-    Decode(KvDtype),
-    /// MLA at DeepSeek-V3's head sizes. Shape: heads. Extent: requests, prompt length.
-    LatentPrefill(KvDtype),
-    /// Shape: heads. Extent: requests, context.
-    LatentDecode(KvDtype),
-    /// Shape: ranks. Extent: bytes, as nccl-tests counts them.
-    Collective(Collective),
-}
-
-impl Kernel {
-    /// The window in the shape of attention that has none.
-    pub const NO_WINDOW: u32 = 1 << 17;
-
-    /// Its name without the number format.
-    pub fn family(self) -> &'static str {
-        match self {
-            Self::Gemm(_) => "gemm",
-            Self::Experts(_) => "experts",
-            Self::Prefill(_) => "prefill",
-            Self::Decode(_) => "decode",
-            Self::LatentPrefill(_) => "mla-prefill",
-            Self::LatentDecode(_) => "mla-decode",
-            Self::Collective(_) => "collective",
-        }
-    }
-}
-
-impl fmt::Display for Kernel {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let family = self.family();
-        match self {
-            Self::Gemm(format) | Self::Experts(format) => write!(out, "{family}/{}", format.name()),
-            Self::Prefill(kv)
-            | Self::Decode(kv)
-            | Self::LatentPrefill(kv)
-            | Self::LatentDecode(kv) => write!(out, "{family}/{}", kv.name()),
-            Self::Collective(kind) => write!(out, "{family}/{kind}"),
-        }
-    }
-}
+/// The library of the experts that vLLM ran on Triton.
+pub const TRITON_EXPERTS: &str = "vllm-triton";
+/// After an engine's name, the library of times that are worked out from those of whole modules.
+const MODULES: &str = "-module";
 
 /// One GPU's sheets, by library and kernel. Each is unpacked on first use, once for all threads.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -96,16 +54,28 @@ impl KernelTimes {
             || aisimulate::files(path).is_ok_and(|files| !files.is_empty())
     }
 
-    /// Reads one GPU's folder of aisimulate's timings, or any part of it. Packing takes longer if
-    /// `tightly`.
-    pub fn read(path: &Path, tightly: bool) -> Result<Self> {
-        let sheets = fit::sheets(aisimulate::read(path)?);
-        let entries = sheets.into_iter().map(|(name, sheet)| Entry {
-            name: name.into(),
-            packed: sheet.pack(tightly).into(),
-            sheet: OnceLock::new(),
-        });
-        Ok(Self(entries.collect()))
+    /// Reads one GPU's folder of aisimulate's timings, or any part of it.
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self::packed(chosen(path)?, false))
+    }
+
+    /// Reads the folders of several GPUs, by their built-in names, and holds their timings to the
+    /// physical laws between them. Also says what was set aside.
+    pub fn fit(folders: &[(&str, PathBuf)]) -> Result<(BTreeMap<String, Self>, Vec<SetAside>)> {
+        let read = folders.iter().map(|(gpu, folder)| Ok(((*gpu).to_owned(), chosen(folder)?)));
+        let mut gpus = read.collect::<Result<_>>()?;
+        let set_aside = laws::set_aside(&mut gpus);
+        Ok((gpus.into_iter().map(|(gpu, it)| (gpu, Self::packed(it, true))).collect(), set_aside))
+    }
+
+    /// Packing takes longer if `tightly`.
+    fn packed(sheets: BTreeMap<String, fit::Cells>, tightly: bool) -> Self {
+        let entry = |(name, cells): (String, fit::Cells)| {
+            let cells = Vec::from_iter(cells.into_iter().map(|((shape, at), it)| (shape, at, it)));
+            let packed = Sheet::new(&cells).pack(tightly).into();
+            Entry { name: name.into(), packed, sheet: OnceLock::new() }
+        };
+        Self(sheets.into_iter().map(entry).collect())
     }
 
     /// The times of `kernel` in `library`: an engine's name, or `nccl`.
@@ -138,4 +108,8 @@ impl KernelTimes {
         });
         entries.collect::<Option<_>>().map(Self)
     }
+}
+
+fn chosen(path: &Path) -> Result<BTreeMap<String, fit::Cells>> {
+    Ok(aisimulate::read(path)?.into_iter().map(|(name, it)| (name, fit::choose(it))).collect())
 }

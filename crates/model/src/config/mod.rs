@@ -1,5 +1,6 @@
 //! A Hugging Face checkpoint's `config.json`, read into a [`Model`].
 
+mod extras;
 mod heads;
 mod keys;
 mod kinds;
@@ -18,7 +19,7 @@ use servesim_files::{excerpt, quote_non_finite, read_json, read_text, with_whole
 use self::keys::{Keys, missing};
 use self::modules::Class;
 use self::quantization::Quantization;
-use crate::{Formats, KvDtype, Model};
+use crate::{Extras, FeedForward, Format, Formats, KvDtype, Model};
 
 pub const CONFIG: &str = "config.json";
 /// Where ModelOpt checkpoints describe their quantisation.
@@ -29,6 +30,8 @@ pub const QUANT_CONFIG: &str = "hf_quant_config.json";
 pub struct Checkpoint {
     pub config: Value,
     pub quant_config: Option<Value>,
+    /// Why they may not be all that it has.
+    pub doubt: Option<String>,
 }
 
 /// The contents of `data/architectures.toml`.
@@ -45,7 +48,14 @@ impl Checkpoint {
         Ok(Self {
             config: read_config(&folder.join(CONFIG))?,
             quant_config: quant_config.exists().then(|| read_json(quant_config)).transpose()?,
+            doubt: None,
         })
+    }
+
+    /// Whether they say how it is quantised.
+    pub fn is_quantised(&self) -> bool {
+        let stated = |config: &Value| !config["quantization_config"].is_null();
+        self.quant_config.is_some() || stated(&self.config) || stated(&self.config["text_config"])
     }
 
     pub fn model(&self, name: String) -> Result<Model> {
@@ -65,13 +75,17 @@ impl Checkpoint {
             max_context,
             mtp_layers: mtp_layers(&keys)?,
             kv_dtype: KvDtype::Bf16,
-            caveats: Vec::new(),
+            caveats: self.doubt.iter().cloned().collect(),
             formats: Formats::default(),
+            extras: Extras::default(),
             layers: layers::read(&keys, max_context)?,
         };
         model.check()?;
-        if keys.is_on("vision_config") || keys.is_on("text_config") {
-            model.caveats.push("the vision encoder's memory and time are left out".to_owned());
+        widen_mlps(&keys, &mut model)?;
+        model.extras = extras::read(&keys, &model)?;
+        if model.extras.encoders > 0 {
+            let bytes = Format::Bf16.bytes(model.extras.encoders);
+            model.caveats.push(format!("its encoders take {bytes}, but only text is simulated"));
         }
         let left_out = known.left_out.iter().filter(|(key, _)| keys.is_on(key));
         model.caveats.extend(left_out.map(|(_, caveat)| caveat.clone()));
@@ -148,6 +162,18 @@ pub fn read_config(path: &Path) -> Result<Value> {
         let text = path.is_file().then(|| read_text(path).ok()).flatten().unwrap_or_default();
         parse_config(text.as_bytes()).map_err(|_| error)
     })
+}
+
+/// Gemma 4's layers that compute no keys or values may get MLPs twice as wide instead.
+fn widen_mlps(keys: &Keys, model: &mut Model) -> Result<()> {
+    let sharing =
+        keys.number("num_kv_shared_layers")?.filter(|_| keys.is_on("use_double_wide_mlp"));
+    for layer in model.layers.iter_mut().rev().take(sharing.unwrap_or(0) as usize) {
+        if let FeedForward::Dense(mlp) = &mut layer.feed_forward {
+            mlp.width *= 2;
+        }
+    }
+    model.check()
 }
 
 fn mtp_layers(keys: &Keys) -> Result<u32> {

@@ -18,6 +18,8 @@ pub struct Quantization {
     rules: Vec<Rule>,
     ignored: Vec<Pattern>,
     kv_dtype: KvDtype,
+    /// The exceptions whose pattern or format is beyond us.
+    unread: usize,
 }
 
 struct Rule {
@@ -40,10 +42,15 @@ impl Quantization {
         let kv_bits = kv_scheme.map_or(Ok(None), |scheme| scheme.number("num_bits"))?;
         let kv_dtype = match keys.text("kv_cache_quant_algo")? {
             Some(algorithm) if algorithm.eq_ignore_ascii_case("fp8") => KvDtype::Fp8,
+            Some(algorithm) if algorithm.eq_ignore_ascii_case("nvfp4") => KvDtype::Nvfp4,
             _ if kv_bits == Some(8) => KvDtype::Fp8,
+            _ if kv_bits == Some(4) => KvDtype::Nvfp4,
             _ => KvDtype::Bf16,
         };
-        Ok(Self { rules: rules(&keys)?, ignored, kv_dtype })
+        let (exceptions, unread): (Vec<_>, Vec<_>) =
+            exceptions(&keys).into_iter().partition(Result::is_ok);
+        let rules = exceptions.into_iter().flatten().chain(rules(&keys)?).collect();
+        Ok(Self { rules, ignored, kv_dtype, unread: unread.len() })
     }
 
     /// Gives each class of weights the format that most of its matrices have.
@@ -67,6 +74,9 @@ impl Quantization {
             lm_head: self.format(&Module::lm_head()),
         };
         model.kv_dtype = self.kv_dtype;
+        if let unread @ 1.. = self.unread {
+            model.caveats.push(format!("{unread} of GPTQ's `dynamic` rules cannot be followed"));
+        }
         let overrated = |rule: &&Rule| {
             rule.weight_only && !matches!(rule.format, Format::Int4 | Format::Int4Group32)
         };
@@ -90,11 +100,36 @@ fn rules(keys: &Keys) -> Result<Vec<Rule>> {
         "mixed_precision" => return by_module(keys),
         _ => {}
     }
-    let mut targets = vec![if method == "mxfp4" { "experts" } else { "layers" }];
+    let listed =
+        keys.value("modules_in_block_to_quantize").map(names_in).filter(|it| !it.is_empty());
+    let mut targets = listed.unwrap_or(vec![if method == "mxfp4" { "experts" } else { "layers" }]);
     if keys.flag("lm_head")? == Some(true) {
         targets.push("lm_head");
     }
     Ok(vec![rule(keys, &method, targets)?])
+}
+
+/// GPTQ's `dynamic`: `-:` and a regular expression leaves modules 16-bit, and any other expression
+/// gives them settings of their own.
+fn exceptions(keys: &Keys) -> Vec<Result<Rule>> {
+    let of = |(text, settings): (&String, &Value)| {
+        let expression = text.strip_prefix("-:").or(text.strip_prefix("+:")).unwrap_or(text);
+        let target = format!("re:{expression}");
+        if text.starts_with("-:") {
+            let targets = patterns([target.as_str()])?;
+            return Ok(Rule { targets, format: Format::Bf16, weight_only: false });
+        }
+        rule(&Keys([&[settings], &keys.0[..]].concat()), "gptq", vec![&target])
+    };
+    keys.value("dynamic").and_then(Value::as_object).into_iter().flatten().map(of).collect()
+}
+
+/// The names in a list, or in a list of lists.
+fn names_in(list: &Value) -> Vec<&str> {
+    match list {
+        Value::Array(inner) => inner.iter().flat_map(names_in).collect(),
+        name => name.as_str().into_iter().collect(),
+    }
 }
 
 /// ModelOpt's list of modules, each with its own algorithm. One expert stands for all.

@@ -20,6 +20,7 @@ const MAX_REDIRECTS: usize = 5;
 const TIMEOUT: Duration = Duration::from_secs(20);
 /// Our downloads stay apart in the cache, so that they never move another tool's `main`.
 const OURS: &str = ".servesim";
+const QUANTISED_NAMES: [&str; 6] = ["fp8", "fp4", "int8", "int4", "w4a", "w8a"];
 const OR_A_FILE: &str = "or give --model the path of a config.json";
 
 /// The hub and its cache, as the environment sets them. Not `Debug`, since it holds the token.
@@ -70,7 +71,12 @@ impl Hub {
     /// The files of the main branch of `id`, for which [`is_id`] holds.
     pub fn checkpoint(&self, id: &str) -> Result<Checkpoint> {
         if let Some(folder) = self.cached(id) {
-            return Checkpoint::read(&folder);
+            let checkpoint = Checkpoint::read(&folder)?;
+            return if self.is_whole(id, &checkpoint) {
+                Ok(checkpoint)
+            } else {
+                self.completed(id, checkpoint)
+            };
         }
         if self.offline {
             return Err(Error::new("not in the Hugging Face cache, and HF_HUB_OFFLINE is set")
@@ -84,10 +90,44 @@ impl Hub {
             Value::Null => self.download(id, QUANT_CONFIG)?,
             _ => None,
         };
-        let checkpoint = Checkpoint { config, quant_config };
+        let checkpoint = Checkpoint { config, quant_config, doubt: None };
         // A cache that cannot be written only costs the next run a download.
         let _ = self.folder(OURS, id).and_then(|folder| keep(&checkpoint, &folder));
         Ok(checkpoint)
+    }
+
+    /// Whether a cached checkpoint is known to lack no file that says how it is quantised. Other
+    /// tools download only the files that they need.
+    fn is_whole(&self, id: &str, checkpoint: &Checkpoint) -> bool {
+        let is_known_absent = self.folder("", id).and_then(|repository| {
+            let commit = snapshot(&repository)?.file_name()?.to_owned();
+            Some(repository.join(".no_exist").join(commit).join(QUANT_CONFIG).exists())
+        });
+        let is_ours = self.cached(id) == self.folder(OURS, id);
+        checkpoint.is_quantised() || is_ours || is_known_absent == Some(true)
+    }
+
+    /// Asks for that file, unless an earlier download has the answer.
+    fn completed(&self, id: &str, mut checkpoint: Checkpoint) -> Result<Checkpoint> {
+        let ours = self.folder(OURS, id);
+        let earlier = ours.as_deref().and_then(|it| Checkpoint::read(it).ok());
+        if let Some(earlier) = earlier.filter(|it| it.config == checkpoint.config) {
+            return Ok(earlier);
+        }
+        if let Some(Ok(quant_config)) = (!self.offline).then(|| self.download(id, QUANT_CONFIG)) {
+            checkpoint.quant_config = quant_config;
+            let _ = ours.and_then(|folder| keep(&checkpoint, &folder));
+            return Ok(checkpoint);
+        }
+        let lack = format!("the cache has no {QUANT_CONFIG}, and the hub could not be asked");
+        if QUANTISED_NAMES.iter().any(|it| id.to_lowercase().contains(it)) {
+            return Err(Error::new(format!("its name says that it is quantised, but {lack}"))
+                .fix("download that file, or give the unquantised model with --quantization"));
+        }
+        Ok(Checkpoint {
+            doubt: Some(format!("{lack}, so it is taken as unquantised")),
+            ..checkpoint
+        })
     }
 
     /// The folder in which the cache has them, if it does.

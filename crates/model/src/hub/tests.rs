@@ -76,7 +76,8 @@ fn a_download_is_kept_and_then_works_offline() {
     let home = tempdir().unwrap();
     let offline = server.hub(&home, &[("HF_HUB_OFFLINE", "1")]);
     assert!(offline.checkpoint("acme/tiny").unwrap_err().to_string().contains("HF_HUB_OFFLINE"));
-    let expected = Checkpoint { config: json!({"a": 1}), quant_config: Some(json!({"b": 2})) };
+    let expected =
+        Checkpoint { config: json!({"a": 1}), quant_config: Some(json!({"b": 2})), doubt: None };
     assert_eq!(server.hub(&home, &[]).checkpoint("acme/tiny").unwrap(), expected);
     assert_eq!(offline.checkpoint("acme/tiny").unwrap(), expected);
     assert_eq!(server.tokens_seen(), [true, true]);
@@ -87,15 +88,36 @@ fn the_snapshot_of_main_in_the_local_cache_comes_first() {
     let (server, home, cache) =
         (Mock::start(|_| reply(500, "")), tempdir().unwrap(), tempdir().unwrap());
     let repository = cache.path().join("models--acme--tiny");
-    for (file, text) in
-        [("refs/main", "b2"), ("snapshots/a1/config.json", "1"), ("snapshots/b2/config.json", "2")]
-    {
+    for (file, text) in [
+        ("refs/main", "b2"),
+        ("snapshots/a1/config.json", "1"),
+        ("snapshots/b2/config.json", "2"),
+        (".no_exist/b2/hf_quant_config.json", ""),
+    ] {
         fs::create_dir_all(repository.join(file).parent().unwrap()).unwrap();
         fs::write(repository.join(file), text).unwrap();
     }
     let hub = server.hub(&home, &[("HF_HUB_CACHE", cache.path().to_str().unwrap())]);
     assert_eq!(hub.checkpoint("acme/tiny").unwrap().config, 2);
     assert!(server.tokens_seen().is_empty());
+}
+
+#[test]
+fn a_snapshot_without_its_quantisation_file_never_passes_silently_as_bf16() {
+    let (server, home) = (Mock::start(|_| reply(200, r#"{"b": 2}"#)), tempdir().unwrap());
+    for name in ["tiny", "tiny-NVFP4"] {
+        let repository = home.path().join(format!("hub/models--acme--{name}"));
+        for (file, text) in [("refs/main", "a1"), ("snapshots/a1/config.json", "{}")] {
+            fs::create_dir_all(repository.join(file).parent().unwrap()).unwrap();
+            fs::write(repository.join(file), text).unwrap();
+        }
+    }
+    let offline = server.hub(&home, &[("HF_HUB_OFFLINE", "1")]);
+    assert!(offline.checkpoint("acme/tiny").unwrap().doubt.is_some());
+    assert!(offline.checkpoint("acme/tiny-NVFP4").unwrap_err().to_string().contains(QUANT_CONFIG));
+    for hub in [server.hub(&home, &[]), offline] {
+        assert_eq!(hub.checkpoint("acme/tiny-NVFP4").unwrap().quant_config, Some(json!({"b": 2})));
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ pub const SETTINGS: MemorySettings = MemorySettings {
     max_num_seqs: 1024,
     subtract_graphs: true,
     keep_margin: false,
+    sorts_logits: false,
 };
 
 fn on_h100(model: &str, settings: MemorySettings) -> Result<Memory> {

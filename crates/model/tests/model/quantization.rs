@@ -64,6 +64,30 @@ fn a_partly_quantised_class_takes_the_commoner_format_with_a_warning() {
 }
 
 #[test]
+fn gptq_s_first_matching_rule_decides_each_module() {
+    let of = |more: Value| {
+        let mut config = json!({"quant_method": "gptq", "bits": 4, "group_size": 128});
+        config.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        let formats = quantised(config).unwrap().formats;
+        [formats.attention, formats.routed_experts]
+    };
+    let dynamic = json!({"-:.*attn.*": {}, "+:.*experts.*": {"bits": 8}, ".*": {"group_size": 32}});
+    assert_eq!(of(json!({"dynamic": dynamic})), [Format::Bf16, Format::Int8]);
+    let listed =
+        json!({"modules_in_block_to_quantize": [["self_attn.q_proj"], ["self_attn.o_proj"]]});
+    assert_eq!(of(listed), [Format::Int4, Format::Bf16]);
+    assert_eq!(of(json!({"modules_in_block_to_quantize": []})), [Format::Int4; 2]);
+    let unreadable = json!({"quant_method": "gptq", "bits": 4, "dynamic": {"-:(?!a)": {}}});
+    assert!(quantised(unreadable).unwrap().caveats[0].contains("`dynamic`"));
+}
+
+#[test]
+fn a_four_bit_kv_cache_is_read_as_such() {
+    let model = quantised(json!({"quant_algo": "NVFP4", "kv_cache_quant_algo": "NVFP4"})).unwrap();
+    assert_eq!(model.kv_dtype.bytes(1024).0, 512 + 64);
+}
+
+#[test]
 fn an_unknown_method_or_pattern_is_refused() {
     assert_refused(quantised(json!({"quant_method": "bitsandbytes"})), "`bitsandbytes`");
     assert_refused(quantised(json!({"quant_method": "gptq", "bits": 3})), "`3-bit gptq`");

@@ -74,7 +74,7 @@ impl Deployment {
         let margin = Bytes::from_gib(gpu.memory_gib * gpu_memory_utilization) - memory.budget;
         let by_bytes = of_all_layers.map(|bytes| (bytes - margin).0 / layout.block_bytes.0);
         let Some(blocks) = by_tokens.or(logged.blocks).or(by_bytes) else { return Ok(None) };
-        let tokens = |blocks: u64| (blocks / groups).saturating_mul(block_size);
+        let tokens = |blocks| self.tokens_in(blocks);
         let ratio = blocks as f64 / layout.blocks as f64;
         if !(1.0 / MOST_MISJUDGED..=MOST_MISJUDGED).contains(&ratio) {
             let (theirs, ours) = (tokens(blocks), tokens(layout.blocks));
@@ -85,6 +85,10 @@ impl Deployment {
         }
         let bytes_above_estimate =
             (blocks as i64 - layout.blocks as i64) * layout.block_bytes.0 as i64;
-        Ok(Some(Part::KvCache { tokens: tokens(blocks), bytes_above_estimate }))
+        Ok(Some(Part::KvCache {
+            tokens: tokens(blocks),
+            bytes_above_estimate,
+            is_of_whole_model: true,
+        }))
     }
 }

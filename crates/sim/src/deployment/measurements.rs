@@ -51,7 +51,7 @@ pub(super) fn load(
     }
     for path in operators {
         if KernelTimes::are_at(Path::new(path)) {
-            found.kernels.push(supplied(path, &all, KernelTimes::read(Path::new(path), false)?));
+            found.kernels.push(supplied(path, &all, KernelTimes::read(Path::new(path))?));
             continue;
         }
         let data = OperatorTable::read(Path::new(path), &tables.dialect())?;

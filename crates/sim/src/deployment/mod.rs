@@ -15,8 +15,9 @@ use std::sync::Arc;
 use servesim_base::limits::MAX_REPLICAS;
 pub(crate) use servesim_base::limits::within;
 use servesim_base::{Bytes, Error, Ledger, Nanos, Result, Warning};
-use servesim_cost::{Constants, CostModel, Host, Measurements, Sources, Traffic};
-use servesim_engine::{FrontEnd, LinearCost, Rules, SchedulerConfig};
+use servesim_cost::{Constants, CostModel, Host, Measurements, Sources, Transport};
+use servesim_engine::{FrontEnd, LinearCost, Rules, SchedulerConfig, Span};
+use servesim_measure::AllToAll;
 use servesim_model::Layout;
 
 pub use self::hardware::Hardware;
@@ -78,8 +79,9 @@ impl Deployment {
         let layout = layout::resolve(options)?;
 
         let mut parts = hardware::load(options, layout, &mut warnings)?;
-        if let Some((shard, _)) = &mut parts {
+        if let Some((shard, gpu)) = &mut parts {
             warnings.extend(layout::limits(engine, shard));
+            warnings.extend(engine.doubt_about_cache(shard, gpu));
             if speculation.is_some() {
                 let drafter = speculation::drafter(&options.speculation, shard, &mut warnings)?;
                 shard.drafter = drafter.map(Box::new);
@@ -87,7 +89,11 @@ impl Deployment {
         }
         within("--replicas", Some(replicas), 1..=most_replicas(layout)?)?;
         let model_on_gpu = parts.as_ref().map(|(shard, gpu)| (&shard.model, gpu));
-        let defaults = engine.defaults(version, model_on_gpu, options)?;
+        let mut defaults = engine.defaults(version, model_on_gpu, options)?;
+        let backends = engine.backends(version, layout, options.all2all_backend);
+        let is_eager = options.scheduler.enforce_eager == Some(true)
+            || backends.transport == Transport::Always(AllToAll::HighThroughput);
+        defaults.subtract_graphs &= !is_eager;
         let named = options.cost.profile.as_ref().map(Profile::read).transpose()?;
         let profile =
             named.as_ref().or(profile).zip(parts.as_ref()).map(|(profile, (shard, gpu))| {
@@ -98,7 +104,7 @@ impl Deployment {
         let narrowing =
             profile.map_or(Narrowing::NONE.same_layout, |it| it.narrowing(&mut warnings));
         let profiled = profile.map_or(Profiled::Nothing, Applied::profiled);
-        let kv_correction = profile.map_or(0, Applied::kv_correction);
+        let kv_correction = profile.map(Applied::kv_correction).unwrap_or_default();
         let (scheduler, hardware) = scheduler::resolve(
             options,
             defaults,
@@ -107,7 +113,7 @@ impl Deployment {
             kv_correction,
             &mut warnings,
         )?;
-        let graphs = scheduler::graphs(&options.scheduler, defaults, &scheduler);
+        let graphs = scheduler::graphs(is_eager, defaults, &scheduler);
         let drafts = scheduler.drafts();
         let measurements = hardware
             .as_ref()
@@ -121,17 +127,11 @@ impl Deployment {
         let cost = match (linear_cost, &hardware) {
             (Some(whole), _) => Cost::Linear(Staged { whole, stages: layout.pp }),
             (None, Some(Hardware { shard, gpu, .. })) => {
-                let sources = Sources::new(
-                    shard,
-                    gpu,
-                    &engine.to_string(),
-                    measurements.clone(),
-                    [built_in, constants],
-                );
+                let sources =
+                    Sources::new(shard, gpu, backends, measurements.clone(), [built_in, constants]);
                 let load = expert_load::resolve(options, shard, &constants, &mut warnings)?;
-                let traffic = Traffic { load, dispatch: options.all2all_backend };
                 let launching = (host, graphs);
-                Cost::Model(Box::new(CostModel::new(shard, &sources, launching, &traffic, drafts)))
+                Cost::Model(Box::new(CostModel::new(shard, &sources, launching, &load, drafts)))
             }
             (None, None) => unreachable!("only a linear cost makes the hardware optional"),
         };
@@ -174,10 +174,24 @@ impl Deployment {
         }
     }
 
-    /// The tokens that one DP rank's KV cache holds, as vLLM logs it at start-up.
+    /// The tokens that one DP rank's KV cache holds, as current vLLM logs it at start-up.
     pub fn kv_cache_tokens(&self) -> u64 {
-        let kv = &self.scheduler.kv;
-        (u64::from(kv.blocks) + 1) / kv.groups.len() as u64 * u64::from(kv.block_size)
+        self.tokens_in(u64::from(self.scheduler.kv.blocks) + 1)
+    }
+
+    /// With windows or states, as many as in the longest requests that would fill those `blocks`.
+    fn tokens_in(&self, blocks: u64) -> u64 {
+        let config = &self.scheduler;
+        if matches!(config.kv.groups[..], [Span::Full | Span::Sparse(_)]) {
+            return blocks.saturating_mul(config.kv.block_size.into());
+        }
+        // A request holds its current state, the one before it, and one for each draft.
+        let mut attention = config.clone();
+        attention.kv.groups.retain(|span| !matches!(span, Span::State { .. }));
+        let states = (config.kv.groups.len() - attention.kv.groups.len()) as u32;
+        let each = 1 + u32::from(config.kv.prefix_caching) + config.drafts();
+        let request = attention.peak_blocks(config.max_model_len) + u64::from(states * each);
+        (blocks as f64 / request as f64 * f64::from(config.max_model_len)) as u64
     }
 
     /// Whether its engine could keep prefixes in host memory.

@@ -9,6 +9,7 @@ use servesim_model::{Gpu, KvLayout, Memory, MemorySettings, Reach, Shard};
 use super::hardware::{Hardware, span};
 use super::within;
 use crate::engine::{Defaults, sglang, trtllm};
+use crate::profile::KvCorrection;
 use crate::{CapacityPolicy, DeploymentOptions, SchedulerOptions};
 
 pub(super) fn resolve(
@@ -16,7 +17,7 @@ pub(super) fn resolve(
     defaults: Defaults,
     parts: Option<(Shard, Gpu)>,
     speculation: Option<Speculation>,
-    kv_correction: i64,
+    kv_correction: KvCorrection,
     warnings: &mut Vec<Warning>,
 ) -> Result<(SchedulerConfig, Option<Hardware>)> {
     let flags = &options.scheduler;
@@ -48,7 +49,8 @@ pub(super) fn resolve(
             max_num_batched_tokens: config.max_num_batched_tokens,
             max_num_seqs: config.max_num_seqs,
             keep_margin: defaults.keep_margin,
-            subtract_graphs: defaults.subtract_graphs && flags.enforce_eager != Some(true),
+            sorts_logits: defaults.sorts_logits,
+            subtract_graphs: defaults.subtract_graphs,
         };
         let plan = match config.rules {
             Rules::Vllm(_) => Memory::plan,
@@ -65,7 +67,7 @@ pub(super) fn resolve(
         if is_sglang && flags.block_size.is_none() {
             config.kv.block_size = sglang::page_size(&shard, memory)?;
         }
-        blocks = lay_out_cache(&mut config, &shard, memory, kv_correction)?;
+        blocks = lay_out_cache(&mut config, &shard, memory, kv_correction.bytes(memory))?;
         hardware = Some(Hardware { shard, gpu, gpu_memory_utilization, memory });
     }
     let chosen =
@@ -73,7 +75,7 @@ pub(super) fn resolve(
     // One is vLLM's null block, which is never handed out.
     config.kv.blocks = chosen.unwrap_or(blocks).saturating_sub(1);
     if is_sglang {
-        sglang::size_up(&mut config, options);
+        warnings.extend(sglang::size_up(&mut config, options));
     }
     if chosen.is_none() {
         let may_shorten =
@@ -230,14 +232,15 @@ fn fit_longest_request(
 }
 
 /// The CUDA graphs that the engine captures.
-pub(super) fn graphs(
-    flags: &SchedulerOptions,
-    defaults: Defaults,
-    config: &SchedulerConfig,
-) -> Graphs {
+pub(super) fn graphs(is_eager: bool, defaults: Defaults, config: &SchedulerConfig) -> Graphs {
     let per_request = 1 + config.speculation.as_ref().map_or(0, |it| it.drafts);
     let largest = (2 * config.max_num_seqs * per_request)
         .min(defaults.largest_graph)
         .min(config.max_num_batched_tokens);
-    Graphs { max_tokens: if flags.enforce_eager == Some(true) { 0 } else { largest } }
+    let [requests, tokens] = defaults.largest_decode_graph;
+    let decodes = (requests.min(config.max_num_seqs) * per_request).min(tokens);
+    match is_eager {
+        true => Graphs { max_tokens: 0, max_decode_tokens: 0 },
+        false => Graphs { max_tokens: largest, max_decode_tokens: largest.max(decodes) },
+    }
 }

@@ -10,9 +10,11 @@ use std::str::FromStr;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use servesim_base::{Error, Result, Warning, WarningKind};
+use servesim_cost::{Backends, Dispatch, Transport};
 use servesim_engine::Rules;
 use servesim_files::excerpt;
-use servesim_model::{Gpu, Model};
+use servesim_measure::AllToAll;
+use servesim_model::{Architecture, Format, Gpu, KvDtype, Layout, Model, Reach, Shard};
 
 use crate::DeploymentOptions;
 use crate::deployment::speculation;
@@ -86,8 +88,12 @@ pub(crate) struct Defaults {
     pub subtract_graphs: bool,
     /// Whether a margin of the GPU's memory stays free, however large that share is.
     pub keep_margin: bool,
+    /// Whether its sampler sorts all logits.
+    pub sorts_logits: bool,
     /// The most tokens in a step for which a CUDA graph is captured.
     pub largest_graph: u32,
+    /// The most requests, and the most tokens, in a step of decodes alone that has a graph too.
+    pub largest_decode_graph: [u32; 2],
 }
 
 impl DeploymentOptions {
@@ -134,6 +140,43 @@ impl Engine {
             Self::Trtllm if version < Version(1, 1, 0) => "trtllm 1.0",
             Self::Trtllm => "trtllm",
         }
+    }
+
+    /// A warning if the KV cache's format has no kernel on this GPU, or the default one is far slower.
+    pub(crate) fn doubt_about_cache(self, shard: &Shard, gpu: &Gpu) -> Option<Warning> {
+        if shard.kv_dtype == KvDtype::Nvfp4 && !gpu.computes(Format::Nvfp4) {
+            let message = "an NVFP4 KV cache needs Blackwell; elsewhere, use --kv-cache-dtype fp8";
+            return Some(Warning::new(WarningKind::EngineLimit, message));
+        }
+        let mut attention = shard.layers.iter().filter_map(|layer| layer.attention);
+        let has_mla = attention.any(|it| it.latent.is_some() && it.reach == Reach::Full);
+        let is_slow = (self, gpu.architecture, shard.kv_dtype)
+            == (Self::Sglang, Architecture::Hopper, KvDtype::Fp8);
+        let message = "SGLang's default MLA kernel is up to six times slower with an fp8 KV cache than \
+                       this run assumes; start it with --attention-backend flashmla";
+        (is_slow && has_mla).then(|| Warning::new(WarningKind::EngineLimit, message))
+    }
+
+    /// The kernels that it picks in `layout`, with the all-to-all back end that was `asked` for.
+    pub(crate) fn backends(
+        self,
+        version: Version,
+        layout: Layout,
+        asked: Option<Dispatch>,
+    ) -> Backends {
+        let transport = match (asked.unwrap_or(Dispatch::usual(layout.ep)), self) {
+            _ if layout.dp == 1 || layout.ep == 1 => Transport::Gather,
+            (Dispatch::AllGather, _) => Transport::Gather,
+            (Dispatch::HighThroughput, Self::Vllm) => Transport::Always(AllToAll::HighThroughput),
+            (_, Self::Vllm) => Transport::Always(AllToAll::LowLatency),
+            _ => Transport::BySize,
+        };
+        let (engine, has_triton_experts) = match self {
+            Self::Vllm => ("vllm", version < vllm::CHOOSES_EXPERTS_BY_GPU),
+            Self::Sglang => ("sglang", false),
+            Self::Trtllm => ("trtllm", false),
+        };
+        Backends { engine, has_triton_experts, transport }
     }
 
     /// The defaults of the engine's server for a model on a GPU.

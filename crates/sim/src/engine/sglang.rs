@@ -4,8 +4,8 @@
 
 use std::ops::RangeInclusive;
 
-use servesim_base::{Error, Result};
-use servesim_engine::{MAX_TOKENS, Rules, SchedulerConfig, SglangRules};
+use servesim_base::{Error, Result, Warning, WarningKind};
+use servesim_engine::{MAX_TOKENS, Rules, SchedulerConfig, SglangRules, Span};
 use servesim_model::{Gpu, KvLayout, Memory, MemorySettings, Reach, Shard};
 
 use super::{Defaults, Version};
@@ -25,6 +25,10 @@ const RUNNING: RangeInclusive<u32> = 2048..=4096;
 const RUNNING_WITH_DRAFTS: u32 = 48;
 /// The default of its `--num-reserved-decode-tokens`.
 const RESERVED_DECODE_TOKENS: u32 = 512;
+/// The default of its `--mamba-full-memory-ratio`.
+const STATES_PER_KV: f64 = 0.9;
+/// The states that it sets aside for each running request, to have one to cache.
+const SLOTS_WITH_RADIX_CACHE: u32 = 3;
 /// What DP attention multiplies `--schedule-conservativeness` by.
 const DP_CONSERVATIVENESS: f64 = 0.3;
 
@@ -94,7 +98,9 @@ pub(super) fn defaults(
         gpu_memory_utilization: server.mem_fraction_static(step_tokens, largest_graph),
         subtract_graphs: false,
         keep_margin: false,
-        largest_graph,
+        sorts_logits: false,
+        largest_graph: largest_graph.max(server.largest_graph()),
+        largest_decode_graph: [largest_graph, u32::MAX],
     })
 }
 
@@ -198,19 +204,41 @@ pub(crate) fn page_size(shard: &Shard, memory: Memory) -> Result<u32> {
 }
 
 /// Applies the settings that depend on the size of the KV cache.
-pub(crate) fn size_up(config: &mut SchedulerConfig, options: &DeploymentOptions) {
-    let flags = &options.sglang;
-    let groups = config.kv.groups.len() as u32;
-    if let Some(tokens) = flags.max_total_tokens {
-        config.kv.blocks =
-            config.kv.blocks.min((tokens / config.kv.block_size).saturating_mul(groups));
-    }
+pub(crate) fn size_up(
+    config: &mut SchedulerConfig,
+    options: &DeploymentOptions,
+) -> Option<Warning> {
+    let (flags, block_size) = (&options.sglang, config.kv.block_size);
+    let is_state = |span: &&Span| matches!(span, Span::State { .. });
+    let states = config.kv.groups.iter().filter(is_state).count() as u32;
+    let groups = (config.kv.groups.len() as u32 - states).max(1);
+    // A hybrid's states have a pool of their own.
+    let is_hybrid = states > 0 && states < config.kv.groups.len() as u32;
+    let share = if is_hybrid { STATES_PER_KV / (1.0 + STATES_PER_KV) } else { 0.0 };
+    let pool = (f64::from(config.kv.blocks) * share) as u32;
+    let most =
+        flags.max_total_tokens.map_or(u32::MAX, |it| (it / block_size).saturating_mul(groups));
+    config.kv.blocks = (config.kv.blocks - pool).min(most);
+
     let given = options.scheduler.max_num_seqs.or(flags.max_running_requests);
     if given.is_none() && config.speculation.is_none() {
-        let tokens = u64::from(config.kv.blocks / groups) * u64::from(config.kv.block_size);
+        let tokens = u64::from(config.kv.blocks / groups) * u64::from(block_size);
         let wanted = (tokens * 512 / u64::from(config.max_model_len)).min((*RUNNING.end()).into());
         config.max_num_seqs = (wanted as u32).max(*RUNNING.start());
     }
+    let asked = config.max_num_seqs;
+    if is_hybrid {
+        let slots = if config.kv.prefix_caching { SLOTS_WITH_RADIX_CACHE } else { 1 };
+        config.max_num_seqs = asked.min((pool / states / (slots + config.drafts())).max(1));
+        // What running requests do not use of that pool is lost to the KV.
+        config.kv.blocks +=
+            pool.min(config.max_num_seqs.saturating_mul(states * (1 + config.drafts())));
+    }
+    (given.is_some() && config.max_num_seqs < asked).then(|| {
+        let message =
+            format!("SGLang has states for {} running requests, not {asked}", config.max_num_seqs);
+        Warning::new(WarningKind::EngineLimit, message)
+    })
 }
 
 /// Refuses SGLang's own flags for another engine, which would ignore them.

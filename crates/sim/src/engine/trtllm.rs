@@ -29,7 +29,9 @@ pub(super) fn defaults(speculation: Option<SpeculativeMethod>) -> Defaults {
         gpu_memory_utilization: 0.9,
         subtract_graphs: true,
         keep_margin: false,
+        sorts_logits: false,
         largest_graph: 512,
+        largest_decode_graph: [0; 2],
     }
 }
 

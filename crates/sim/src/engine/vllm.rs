@@ -15,6 +15,8 @@ const NEWEST: Version = Version(0, 35, 0);
 const LAST_OLD: Version = Version(0, 20, 2);
 
 pub(super) const VERSIONS: RangeInclusive<Version> = Version(0, 10, 0)..=NEWEST;
+/// Before it, FlashInfer's kernels for 8-bit and 16-bit experts had to be asked for.
+pub(super) const CHOOSES_EXPERTS_BY_GPU: Version = Version(0, 15, 0);
 
 /// The recorded scheduler nearest to that of `version`.
 fn nearest_recorded(version: Version) -> (Version, VllmRelease) {
@@ -69,7 +71,9 @@ pub(super) fn defaults(
         },
         subtract_graphs: since(20),
         keep_margin: since(34),
+        sorts_logits: !since(17),
         largest_graph: if since(28) && on_blackwell { 1024 } else { 512 },
+        largest_decode_graph: if since(35) && on_blackwell { [u32::MAX, 8192] } else { [0; 2] },
     }
 }
 

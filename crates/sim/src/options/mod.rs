@@ -107,7 +107,7 @@ pub struct DeploymentOptions {
     /// fp8, fp8-block, nvfp4, mxfp4, int4 or int8 [default: as the checkpoint says]
     #[arg(long, short, value_name = "FORMAT")]
     pub quantization: Option<Format>,
-    /// auto, bf16 or fp8 [default: auto, as the checkpoint says]
+    /// auto, bf16, fp8 or nvfp4 [default: auto, as the checkpoint says]
     #[arg(long, value_name = "DTYPE")]
     pub kv_cache_dtype: Option<String>,
     /// The share of each GPU's memory that the engine may use; for trtllm, of what the model leaves

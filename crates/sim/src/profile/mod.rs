@@ -12,8 +12,8 @@ use servesim_cost::Constants;
 use servesim_files::{from_json, read_json, take_format_version, write_json};
 use servesim_measure::{Curves, KernelTimes, OperatorTable, Timings};
 
-pub(crate) use self::target::Applied;
 pub use self::target::Target;
+pub(crate) use self::target::{Applied, KvCorrection};
 use crate::{FORMAT_VERSION, PerFigure};
 
 /// The file that `servesim calibrate` writes and `--profile` reads.
@@ -90,6 +90,10 @@ pub enum Part {
         tokens: u64,
         /// What that is above the estimate, which carries over to other memory settings.
         bytes_above_estimate: i64,
+        /// Whether that estimate had encoders, padding and the sampler's sort in it. The first
+        /// release's did not.
+        #[serde(default)]
+        is_of_whole_model: bool,
     },
     /// Step curves.
     Curves(Curves),

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use servesim_base::{Warning, WarningKind};
 use servesim_cost::{Constants, Knob, Measurements, Supplied};
 use servesim_files::excerpt;
-use servesim_model::{Formats, Gpu, Layout, Shard};
+use servesim_model::{Formats, Gpu, Layout, Memory, Shard};
 
 use super::{Embedded, Narrowing, Part, Profile};
 use crate::support::Profiled;
@@ -91,6 +91,21 @@ impl Target {
     }
 }
 
+/// How much larger a logged KV cache was than its estimate.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct KvCorrection {
+    bytes_above_estimate: i64,
+    is_of_decoder_alone: bool,
+}
+
+impl KvCorrection {
+    /// What to add to the KV cache of `memory`.
+    pub fn bytes(self, memory: Memory) -> i64 {
+        let counted_twice = if self.is_of_decoder_alone { memory.beyond_decoder.0 } else { 0 };
+        self.bytes_above_estimate.saturating_add_unsigned(counted_twice)
+    }
+}
+
 /// A profile, as it bears on one deployment.
 pub(crate) struct Applied<'a> {
     pub profile: &'a Profile,
@@ -158,14 +173,14 @@ impl Applied<'_> {
     }
 
     /// The bytes by which this deployment's KV cache was found larger than the estimate.
-    pub fn kv_correction(&self) -> i64 {
+    pub fn kv_correction(&self) -> KvCorrection {
         let of_part = |it: &Embedded| match it.data {
-            Part::KvCache { bytes_above_estimate, .. } if self.holds(it) => {
-                Some(bytes_above_estimate)
+            Part::KvCache { bytes_above_estimate, is_of_whole_model, .. } if self.holds(it) => {
+                Some(KvCorrection { bytes_above_estimate, is_of_decoder_alone: !is_of_whole_model })
             }
             _ => None,
         };
-        self.profile.measurements.iter().rev().find_map(of_part).unwrap_or(0)
+        self.profile.measurements.iter().rev().find_map(of_part).unwrap_or_default()
     }
 
     /// Adds the times that hold here, after any that flags gave.

@@ -102,7 +102,7 @@ const VLLM: &[Flag] = &[
     flag("--enable-expert-parallel -ep", "enable_expert_parallel", On),
     flag("--all2all-backend VLLM_ALL2ALL_BACKEND", "all2all_backend", Choice(&[
         ("allgather_reducescatter", "all-gather"), ("deepep_low_latency", "all-to-all"),
-        ("deepep_high_throughput", "all-to-all"),
+        ("deepep_high_throughput", "deepep_high_throughput"),
     ])),
     flag("--quantization -q", "quantization", Choice(&[
         ("fp8", "fp8"), ("fp8_per_block", "fp8-block"), ("modelopt_fp4", "nvfp4"), ("mxfp4", "mxfp4"),
@@ -110,7 +110,7 @@ const VLLM: &[Flag] = &[
     ])),
     flag("--kv-cache-dtype", "kv_cache_dtype", Choice(&[
         ("auto", "auto"), ("bfloat16", "bf16"), ("float16", "bf16"), ("fp8", "fp8"),
-        ("fp8_e4m3", "fp8"), ("fp8_e5m2", "fp8"), ("fp8_ds_mla", "fp8"),
+        ("fp8_e4m3", "fp8"), ("fp8_e5m2", "fp8"), ("fp8_ds_mla", "fp8"), ("nvfp4", "nvfp4"),
     ])),
     flag("--gpu-memory-utilization --device-memory-utilization", "gpu_memory_utilization", Value),
     flag("--max-model-len", "max_model_len", Value),
@@ -148,7 +148,7 @@ const SGLANG: &[Flag] = &[
     flag("--attn-dp-size --attention-data-parallel-size", ATTENTION_DP_SIZE, Value).since(1, 0),
     flag("--ep-size --expert-parallel-size --ep", "ep", Value),
     flag("--enable-ep-moe", "enable_expert_parallel", On),
-    flag("--moe-a2a-backend", "all2all_backend", Choice(&[("none", "all-gather"), ("deepep", "all-to-all")])),
+    flag("--moe-a2a-backend", "all2all_backend", Choice(&[("none", "all-gather"), ("deepep", "all-to-all"), ("deepep", "deepep_high_throughput")])),
     flag("--quantization", "quantization", Choice(&[
         ("fp8", "fp8"), ("modelopt_fp8", "fp8"), ("w8a8_fp8", "fp8"), ("modelopt_fp4", "nvfp4"),
         ("mxfp4", "mxfp4"), ("awq", "int4"), ("awq_marlin", "int4"), ("w8a8_int8", "int8"),
@@ -192,7 +192,7 @@ const TRTLLM: &[Flag] = &[
     flag("--pp_size --pipeline_parallel_size", "pp", Value),
     flag("--ep_size --moe_expert_parallel_size", "ep", Value),
     flag("enable_attention_dp", ATTENTION_DP, On),
-    flag("kv_cache_config.dtype --kv_cache_dtype", "kv_cache_dtype", Choice(&[("auto", "auto"), ("fp8", "fp8")])),
+    flag("kv_cache_config.dtype --kv_cache_dtype", "kv_cache_dtype", Choice(&[("auto", "auto"), ("fp8", "fp8"), ("nvfp4", "nvfp4")])),
     flag("kv_cache_config.free_gpu_memory_fraction --free_gpu_memory_fraction \
         --kv_cache_free_gpu_memory_fraction", "gpu_memory_utilization", Value),
     flag("--max_seq_len", "max_model_len", Value),

@@ -68,7 +68,7 @@ fn sglang_s_own_names_win_over_its_command_too() {
 #[test]
 fn deepep_is_read_as_all_to_all() {
     assert_reads(
-        "vllm serve m --all2all-backend deepep_high_throughput",
+        "vllm serve m --all2all-backend deepep_low_latency",
         "--engine vllm --model m --all2all-backend all-to-all",
     );
     assert_reads(
@@ -119,8 +119,8 @@ fn commands_are_written_as_each_engine_takes_them() {
     let line = |more| options(&format!("{shared} {more}")).serve_command().unwrap();
     assert_eq!(
         line("--speculative-method ngram --num-speculative-tokens 3"),
-        "vllm serve Qwen/Qwen3-32B --data-parallel-size 2 --enable-expert-parallel --max-num-seqs 8 \
-         --no-enable-prefix-caching \
+        "vllm serve Qwen/Qwen3-32B --data-parallel-size 2 --enable-expert-parallel \
+         --all2all-backend allgather_reducescatter --max-num-seqs 8 --no-enable-prefix-caching \
          --speculative-config '{\"method\":\"ngram\",\"num_speculative_tokens\":3}'"
     );
     assert_eq!(
@@ -129,6 +129,8 @@ fn commands_are_written_as_each_engine_takes_them() {
          --extra_llm_api_options <(echo '{\"enable_attention_dp\":true,\
          \"kv_cache_config\":{\"enable_block_reuse\":false}}')  # needs a checkpoint in nvfp4"
     );
+    assert!(line("--dp 16 --ep 16").contains("--all2all-backend deepep_low_latency "));
+    assert!(line("--engine sglang --dp 16 --ep 16").contains("--moe-a2a-backend deepep"));
     assert!(options("--model m --tp 4 --ep 2").serve_command().is_err());
 }
 
@@ -140,7 +142,8 @@ fn a_written_command_reads_back_as_the_same_options() {
         --enforce-eager --num-speculative-tokens 3";
     for engine in [
         "--engine vllm --tp 2 --enable-expert-parallel -q nvfp4 --pp-layer-partition 9,7 \
-         --no-enable-chunked-prefill --scheduling-policy priority --num-gpu-blocks-override 500",
+         --no-enable-chunked-prefill --scheduling-policy priority --num-gpu-blocks-override 500 \
+         --all2all-backend deepep_high_throughput",
         "--engine sglang --tp 2 --ep 4 -q fp8 --max-total-tokens 32000 --schedule-policy lpm \
          --max-prefill-tokens 9000 --schedule-conservativeness 0.5 --enable-mixed-chunk",
         "--engine trtllm --tp 1 --ep 2 --enable-chunked-prefill \

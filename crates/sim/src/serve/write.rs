@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value};
 use servesim_base::{Bytes, Error, Result};
+use servesim_cost::Dispatch;
 use servesim_model::{KvDtype, Model};
 
 use super::flags::{
@@ -84,6 +85,14 @@ fn in_engine_terms(options: &DeploymentOptions, engine: Engine) -> Result<Values
 fn lay_out(options: &DeploymentOptions, engine: Engine, values: &mut Values) -> Result<()> {
     let [tp, dp, ep] = [options.tp, options.dp, options.ep].map(|it| u64::from(it.unwrap_or(1)));
     let ep = if options.enable_expert_parallel == Some(true) { tp * dp } else { ep };
+    // The engines' own choices vary with the GPU and the version, so the simulated one is named.
+    if dp > 1 && ep > 1 {
+        let gathers = Dispatch::usual(ep.try_into().unwrap_or(u32::MAX)) == Dispatch::AllGather;
+        let usual = if gathers { "all-gather" } else { "all-to-all" };
+        if !gathers || engine == Engine::Vllm {
+            values.entry("all2all_backend").or_insert_with(|| usual.to_owned());
+        }
+    }
     let refuse = |cause: &str, fix: &str| Err(Error::new(cause).fix(fix));
     match engine {
         Engine::Vllm if ep != 1 && ep != tp * dp => {

@@ -1,0 +1,146 @@
+//! The files from which a kernel's time is a sum of rows, or a difference between them.
+//!
+//! A module is timed with its projections. Those depend on the tokens alone, so attention takes
+//! what a row takes beyond one with as many tokens and next to no context.
+
+use std::collections::BTreeMap;
+
+use servesim_base::Result;
+use servesim_model::KvDtype;
+
+use super::plain::kv_dtype;
+use super::{Case, Columns, Extent, Kernel, micros, rows};
+
+/// The longest context whose attention takes next to no time.
+const SHORT: u32 = 128;
+/// What a kernel takes on such a context, in microseconds: as MLA's, where it was timed alone.
+const FLOOR: f64 = 13.0;
+/// What each head of each token adds to that, with compressed queries and with plain ones.
+const PER_HEAD: [f64; 2] = [1.4e-3, 0.5e-3];
+/// A difference under this share of its row's time is mostly noise.
+const LEAST_SHARE: f64 = 0.1;
+/// The one model that was timed with and without its indexer, and that indexer's shape.
+const SPARSE_MODEL: &str = "GLM-5.2";
+const INDEXER: [u32; 5] = [32, 128, 1, 1, 1];
+
+/// The gated delta rule: its short convolution, and its quickest scan.
+pub fn delta_rule(file: &Columns<'_>) -> Result<Vec<Case>> {
+    let is_convolution = file.labels("kernel_source", |name| name.contains("conv1d"))?;
+    let kernels = file.labels("phase", |name| match name {
+        "context" => Kernel::DeltaPrefill,
+        _ => Kernel::DeltaDecode,
+    })?;
+    let heads = rows(file, ["num_v_heads", "num_k_heads", "head_k_dim", "head_v_dim"])?;
+    let extents = rows(file, ["batch_size", "seq_len"])?;
+    let mut parts = BTreeMap::<_, (usize, [f64; 2])>::new();
+    for (row, micros) in micros(file)?.into_iter().enumerate() {
+        let key = (kernels[row] == Kernel::DeltaPrefill, heads[row], extents[row]);
+        let part = &mut parts.entry(key).or_insert((row, [f64::INFINITY; 2])).1;
+        let part = &mut part[usize::from(is_convolution[row])];
+        *part = part.min(micros);
+    }
+    let cases = parts.into_iter().map(|((_, [a, b, c, d], extent), (row, [scan, convolution]))| {
+        let shape = [a, b, c, d, 1];
+        Case { row, kernel: kernels[row], shape, extent, fallback: 0, micros: scan + convolution }
+    });
+    Ok(cases.collect())
+}
+
+pub fn latent(file: &Columns<'_>) -> Result<Vec<Case>> {
+    let modules = modules(file, |_, _| true)?;
+    Ok(beyond_projections(&modules, [Kernel::LatentPrefill, Kernel::LatentDecode]))
+}
+
+/// Sparse attention from the modules without an indexer, and the indexer from what it adds.
+pub fn sparse(file: &Columns<'_>) -> Result<Vec<Case>> {
+    let of = |skips: bool| {
+        modules(file, |model, op| {
+            model.contains(SPARSE_MODEL) && op.contains("skip_indexer") == skips
+        })
+    };
+    let (without, mut added) = (of(true)?, of(false)?);
+    added.retain(|module, (_, micros)| without.get(module).map(|it| *micros -= it.1).is_some());
+    let indexers = [|_| Kernel::IndexerPrefill, |_| Kernel::IndexerDecode];
+    let indexers = beyond_projections(&added, indexers).into_iter();
+    let attention = beyond_projections(&without, [Kernel::SparsePrefill, Kernel::SparseDecode]);
+    // Its scoring and its picking each have a floor.
+    let indexers = indexers.map(|it| Case { shape: INDEXER, micros: it.micros + FLOOR, ..it });
+    Ok(attention.into_iter().chain(indexers).collect())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Module {
+    decodes: bool,
+    has_fp8_cache: bool,
+    heads: u32,
+    /// Requests and their context.
+    extent: Extent,
+}
+
+impl Module {
+    fn tokens(self) -> u64 {
+        let [requests, length] = self.extent.map(u64::from);
+        requests * if self.decodes { 1 } else { length }
+    }
+
+    /// Equal for modules with the same projections.
+    fn projections(self) -> (bool, bool, u32, u64) {
+        (self.decodes, self.has_fp8_cache, self.heads, self.tokens())
+    }
+}
+
+/// The row and the time of each module whose model and operation `are_wanted`. Block fp8 stands for
+/// all formats of the projections, or else bf16.
+fn modules(
+    file: &Columns<'_>,
+    are_wanted: impl Fn(&str, &str) -> bool,
+) -> Result<BTreeMap<Module, (usize, f64)>> {
+    let [models, ops, formats] =
+        ["model", "op_name", "gemm_type"].map(|it| file.labels(it, str::to_owned));
+    let (models, ops, formats) = (models?, ops?, formats?);
+    let wanted = Vec::from_iter((0..ops.len()).filter(|&row| are_wanted(&models[row], &ops[row])));
+    let has_fp8 = wanted.iter().any(|&row| formats[row] == "fp8_block");
+    let (caches, times) = (file.labels("kv_cache_dtype", kv_dtype)?, micros(file)?);
+    let (sizes, earlier) =
+        (rows(file, ["num_heads", "batch_size", "isl"])?, file.counts("step", 0)?);
+    let module = |row: usize| {
+        let ([heads, requests, new], decodes) = (sizes[row], ops[row].contains("generation"));
+        let is_plain = if decodes { new == 1 } else { earlier[row] == 0 };
+        let counts = is_plain && formats[row] == if has_fp8 { "fp8_block" } else { "bfloat16" };
+        let has_fp8_cache = caches[row].filter(|_| counts)? == KvDtype::Fp8;
+        let extent = [requests, earlier[row] + new];
+        Some((Module { decodes, has_fp8_cache, heads, extent }, (row, times[row])))
+    };
+    Ok(wanted.into_iter().filter_map(module).collect())
+}
+
+/// `kernels` are those of prompts and of decoding.
+fn beyond_projections(
+    modules: &BTreeMap<Module, (usize, f64)>,
+    kernels: [fn(KvDtype) -> Kernel; 2],
+) -> Vec<Case> {
+    let mut bases = BTreeMap::new();
+    for (module, &(_, micros)) in modules.iter().filter(|it| it.0.extent[1] <= SHORT) {
+        bases
+            .entry(module.projections())
+            .and_modify(|it: &mut f64| *it = it.min(micros))
+            .or_insert(micros);
+    }
+    let case = |(module, &(row, whole)): (&Module, &(usize, f64))| {
+        let beyond = whole - bases.get(&module.projections())?;
+        let kv = if module.has_fp8_cache { KvDtype::Fp8 } else { KvDtype::Bf16 };
+        let (kernel, shape) =
+            (kernels[usize::from(module.decodes)](kv), [module.heads, 1, 1, 1, 1]);
+        // A decode's module is short, so its small differences are still good.
+        let is_clear = module.decodes || beyond > LEAST_SHARE * whole;
+        let per_head = match kernel {
+            Kernel::IndexerPrefill | Kernel::IndexerDecode => 0.0,
+            Kernel::LatentPrefill(_) => PER_HEAD[1],
+            _ => PER_HEAD[0],
+        };
+        let heads = f64::from(module.heads) * module.tokens() as f64;
+        let micros = beyond.max(0.0) + FLOOR + per_head * heads;
+        is_clear.then_some(Case { row, kernel, shape, extent: module.extent, fallback: 0, micros })
+    };
+    modules.iter().filter_map(case).collect()
+}

@@ -1,0 +1,52 @@
+//! What a checkpoint loads besides its decoder's matrices. It takes memory, and no simulated time.
+
+use serde::{Deserialize, Serialize};
+use servesim_base::{Bytes, Error, Result};
+
+use crate::Format;
+
+/// No checkpoint has more of anything.
+const MOST: u64 = 1 << 40;
+
+/// Parts that are loaded, but not run in a step of text.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Extras {
+    /// The parameters of the image and audio encoders, with their projections.
+    pub encoders: u64,
+    /// Those of embeddings that each layer looks up for itself.
+    pub layer_embeddings: u64,
+    /// The vision encoder's widest tensors, in elements for each token that it puts out.
+    pub encoder_width: u32,
+    /// The tokens of the largest image, if that can be more than a step's.
+    pub largest_image: u32,
+}
+
+impl Extras {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn check(self) -> Result<()> {
+        let peak = u64::from(self.encoder_width) * u64::from(self.largest_image.max(1 << 16));
+        if self.encoders.max(self.layer_embeddings).max(peak) <= MOST {
+            return Ok(());
+        }
+        Err(Error::new("its encoders or per-layer embeddings are larger than any model's")
+            .fix("check their sizes"))
+    }
+
+    /// One rank's weights. Quantisers leave these parts alone.
+    pub(crate) fn weight_bytes(self, tp: u32) -> Bytes {
+        Format::Bf16.bytes((self.encoders + self.layer_embeddings).div_ceil(tp.into()))
+    }
+
+    /// The tokens of images that vLLM encodes at start-up, beside a step of `budget` tokens.
+    pub(crate) fn profiled_tokens(self, budget: u32) -> u64 {
+        if self.encoder_width == 0 || budget == 0 {
+            0
+        } else {
+            budget.max(self.largest_image).into()
+        }
+    }
+}
