@@ -38,7 +38,7 @@ REPORTS = {
         2,
     ),
     "fits": ("fits --model qwen3-32b --gpu h100,h200,l40s --max-gpus 2", 1),
-    "compare": ("compare scenario.json scenario.json", 1),
+    "compare": ("compare scenario.json h200.json", 1),
     "trace-steps": ("trace steps before", 4),
     "trace-diff": ("trace diff before after", 4),
     "comm-fit": (f"comm fit {shlex.quote(HOSTILE_FILE)} --tuning-log tuning.log", 2),
@@ -98,6 +98,7 @@ def inputs() -> dict[str, str]:
     header = "model,gpu,input_max,output_max,max_concurrency,source,mean_tpot_ms,mean_ttft_ms"
     return {
         "scenario.json": json.dumps({**scenario, "input_len": "200..600", "output_len": 9}),
+        "h200.json": json.dumps({**scenario, "gpu": "h200", "input_len": 400, "output_len": 9}),
         "runs.csv": "\n".join([f"{header},output_throughput", *runs]),
         **{f"before/rank{rank}.json": trace(rank, 700) for rank in (0, 1)},
         **{f"after/rank{rank}.json": trace(rank, 200) for rank in (0, 1)},
