@@ -1,5 +1,6 @@
 //! On which GPUs, and in which layouts, a model fits. It needs no load, and prices no step.
 
+use std::cmp::Reverse;
 use std::path::PathBuf;
 
 use clap::{Arg, Args};
@@ -122,8 +123,9 @@ pub fn fits(options: &FitsOptions) -> Result<Fits> {
             (layout, fit(placed(server.deployment.clone(), &name, layout), &model))
         });
         let tried = Vec::from_iter(tried);
-        layouts.extend(tried.iter().filter_map(|it| it.1.clone().ok()));
-        if tried.iter().all(|it| it.1.is_err()) {
+        if tried.iter().any(|it| it.1.is_ok()) {
+            layouts.extend(tried.into_iter().filter_map(|it| it.1.ok()));
+        } else {
             let roomiest = tried.into_iter().max_by_key(|it| (it.0.tp * it.0.pp, it.0.pp));
             let too_few = || Error::new(format!("no layout has {max_gpus} GPUs or fewer"));
             let error = roomiest.and_then(|it| it.1.err());
@@ -138,7 +140,7 @@ pub fn fits(options: &FitsOptions) -> Result<Fits> {
     }
     layouts.sort_by_key(|it: &Fit| {
         let Layout { pp, dp, ep, .. } = it.layout;
-        (it.gpus, u32::MAX - it.max_model_len, pp, dp, ep, u64::MAX - it.kv_cache_tokens)
+        (it.gpus, Reverse(it.max_model_len), pp, dp, ep, Reverse(it.kv_cache_tokens))
     });
     let warnings = layouts[0].warnings.clone();
     let misfit = |(gpu, error): (String, Error)| Misfit { gpu, reason: error.brief() };
