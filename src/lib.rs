@@ -133,9 +133,9 @@ pub use servesim_base::{
 pub use servesim_comm::{TunedConfig, TunedEntry, TunedHardware, TunedProfile, TunedUpdate};
 pub use servesim_engine::router::{Load, Replicas};
 pub use servesim_engine::{
-    Batch, Cluster, DecodeRun, Detail, Dropped, Encoded, Forecast, Image, Images, Observer,
-    Outcome, Output, Phase, PoolState, Reads, Request, RequestView, Router, SchedulingPolicy,
-    SharedSpan, Step, StepCost, StepTime, StepTotals,
+    Batch, CacheEvent, Cluster, DecodeRun, Detail, Dropped, Encoded, EngineState, Forecast, Image,
+    Images, Observer, Outcome, Output, Phase, PoolState, Reads, Request, RequestView, Router,
+    SchedulingPolicy, SharedSpan, Step, StepCost, StepTime, StepTotals,
 };
 pub use servesim_sim::{
     Distribution, Fleet, Latencies, Launch, LoadCache, Options, Scenario, Simulation, Stability,

@@ -9,8 +9,12 @@ mod fits;
 mod host;
 mod list;
 mod printer;
+mod probe;
 mod progress;
 mod report;
+#[cfg(feature = "serve")]
+mod serve;
+mod signal;
 mod simulate;
 mod study;
 mod trace;
@@ -63,6 +67,11 @@ enum Command {
     Validate(Box<validate::Validate>),
     /// Make a profile from benchmark results, traces and logs, for --profile
     Calibrate(Box<calibrate::Calibrate>),
+    /// Measure a running server with a few short loads, and calibrate on them
+    Probe(Box<servesim_study::ProbeOptions>),
+    /// Answer real clients over HTTP as the deployment would, without its GPUs
+    #[cfg(feature = "serve")]
+    Serve(Box<servesim_serve::ServeOptions>),
     /// Find where the time goes in profiler traces, and turn them into curves
     #[command(subcommand)]
     Trace(trace::Trace),
@@ -140,6 +149,9 @@ impl Command {
             Self::Compare(command) => command.run(printer),
             Self::Validate(command) => command.run(printer),
             Self::Calibrate(command) => command.run(printer),
+            Self::Probe(options) => probe::run(&options, printer),
+            #[cfg(feature = "serve")]
+            Self::Serve(options) => serve::run(&options, printer),
             Self::Trace(command) => command.run(printer),
             Self::Comm(command) => command.run(printer),
             Self::Tuned(command) => command.run(printer),

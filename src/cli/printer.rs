@@ -40,6 +40,20 @@ pub(super) struct Answer {
     warnings: Vec<Warning>,
 }
 
+/// A result that has no `format_version` of its own, with one.
+#[derive(Serialize)]
+pub struct Versioned<T> {
+    format_version: u32,
+    #[serde(flatten)]
+    result: T,
+}
+
+impl<T> Versioned<T> {
+    pub fn new(result: T) -> Self {
+        Self { format_version: FORMAT_VERSION, result }
+    }
+}
+
 impl<'a> Printer<'a> {
     /// Prints a result, then its warnings. A closed pipe ends quietly.
     pub fn print(self, result: &(impl Report + Serialize), warnings: &[Warning]) -> Result<()> {
@@ -52,14 +66,7 @@ impl<'a> Printer<'a> {
         result: &(impl Report + Serialize),
         warnings: &[Warning],
     ) -> Result<()> {
-        #[derive(Serialize)]
-        struct Versioned<T> {
-            format_version: u32,
-            #[serde(flatten)]
-            result: T,
-        }
-        let document = Versioned { format_version: FORMAT_VERSION, result };
-        self.print_as(&document, &|| result.page().terminal(), warnings)
+        self.print_as(&Versioned::new(result), &|| result.page().terminal(), warnings)
     }
 
     /// Likewise, with `document` for JSON and `text` for people.

@@ -21,6 +21,8 @@ pub enum Purpose {
     Pause = 13,
     /// A prompt's LoRA adapter.
     Adapter = 14,
+    /// Made-up words or vectors.
+    Text = 15,
 }
 
 /// A SplitMix64 stream (Steele, Lea and Flood, 2014). Each request opens several, so starting one

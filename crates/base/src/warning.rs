@@ -45,6 +45,8 @@ pub enum WarningKind {
     ProfileMismatch,
     /// A plan rests on a part of the model that no real run has been compared with.
     Unvalidated,
+    /// The host cannot keep up with simulated time.
+    Lagging,
 }
 
 /// A doubt about a result, and what to try next.

@@ -251,6 +251,11 @@ impl SchedulerConfig {
         self.speculation.as_ref().filter(|it| it.drafter_has_kv).map_or(0, |it| it.drafts)
     }
 
+    /// Tokens after a block that its cache key covers too.
+    pub fn key_lookahead(&self) -> u32 {
+        u32::from(self.behaviour.keys_cover_drafter && self.lookahead() > 0)
+    }
+
     /// The spec of the attention layers that do not read every token, if there are any.
     pub fn local_attention(&self) -> Option<KvSpec> {
         self.kv

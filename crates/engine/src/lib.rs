@@ -32,7 +32,7 @@ pub use histogram::Histogram;
 pub use image::{Image, Images};
 pub use kv_spec::KvSpec;
 pub use offline::Observer;
-pub use output::{Detail, Dropped, Outcome, Output, PoolState, Step};
+pub use output::{CacheEvent, Detail, Dropped, EngineState, Outcome, Output, PoolState, Step};
 pub use policy::{Fcfs, Priority, RequestView, SchedulingPolicy};
 pub use replica::{Decoding, FrontEnd, Hold, ReplicaConfig};
 pub use request::{MAX_TOKENS, Request, SharedSpan};

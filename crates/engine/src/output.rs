@@ -1,5 +1,7 @@
 //! What a cluster tells its driver.
 
+use std::ops::Range;
+
 use servesim_base::Nanos;
 
 use crate::{Batch, Request};
@@ -14,6 +16,8 @@ pub enum Detail {
     Tokens,
     /// How each ends, and [`Output::Step`].
     Steps,
+    /// All that a server shows of itself: tokens, admissions, preemptions and changes to its cache.
+    Server,
 }
 
 /// Something that happened in a cluster. Each request ends in one `Finished` or `Dropped`.
@@ -35,6 +39,46 @@ pub enum Output {
     Dropped(Request, Dropped),
     /// A step was planned.
     Step(Box<Step>),
+    /// A request was scheduled for the first time.
+    Admitted {
+        /// The request's id.
+        id: u64,
+        /// Where, as [`EngineState::engine`] numbers it.
+        engine: u32,
+        /// Its prefix hit.
+        cached_tokens: u32,
+    },
+    /// The request with this id was preempted.
+    Preempted(u64),
+    /// The prefix cache of this engine changed.
+    Cache(u32, CacheEvent),
+}
+
+/// Blocks that entered or left a prefix cache. Of a model with several kinds of layer, only those
+/// of one kind are told: full attention, if it has any.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CacheEvent {
+    /// Whether they entered.
+    pub is_stored: bool,
+    /// The id of the request that first had their tokens.
+    pub origin: u64,
+    /// Their places in its prompt and output.
+    pub blocks: Range<u32>,
+}
+
+/// One scheduler at an instant. vLLM calls it an engine.
+#[derive(Debug, Clone, Copy, PartialEq)]
+#[non_exhaustive]
+pub struct EngineState {
+    /// Its number. The DP ranks of a replica follow one another, and the decode pool comes last.
+    pub engine: u32,
+    /// Requests that wait to be scheduled.
+    pub waiting: usize,
+    /// Requests that run.
+    pub running: usize,
+    /// The share of KV blocks that requests hold, from 0 to 1.
+    pub kv_use: f64,
 }
 
 /// Why a request did not finish.

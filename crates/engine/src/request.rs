@@ -113,6 +113,11 @@ impl Request {
         origin ^ self.adapter.map_or(0, |adapter| (u64::from(adapter) + 1) << ADAPTER_SHIFT)
     }
 
+    /// The origin in such a key.
+    pub(crate) fn origin_in(key: u64) -> u64 {
+        key % (1 << ADAPTER_SHIFT)
+    }
+
     pub(crate) fn view(&self) -> RequestView {
         let Self { id, session, arrival, priority, input_tokens, max_tokens, .. } = *self;
         RequestView { id, session, arrival, priority, input_tokens, max_tokens, generated: 0 }

@@ -27,6 +27,7 @@ mod runs;
 mod shard;
 mod stages;
 mod vision;
+mod web;
 
 pub use compressed::CompressedShard;
 pub use extras::Extras;
@@ -47,3 +48,4 @@ pub use parameters::Parameters;
 pub use placement::Placement;
 pub use shard::{Drafter, Ends, ExpertsShard, LayerShard, Shard};
 pub use vision::{Tiling, Vision};
+pub use web::web_client;

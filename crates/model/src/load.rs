@@ -59,6 +59,16 @@ impl Model {
         !is_here && hub::is_id(source) && Hub::from_env().cached(source).is_none()
     }
 
+    /// Where a file of the checkpoint `source` is on this machine: beside its config, or in the
+    /// Hugging Face cache. Nothing is downloaded.
+    pub fn local_file(source: &str, file: &str) -> Option<PathBuf> {
+        let (path, id) = (Path::new(source), Self::hub_name(source));
+        let folder = if path.ends_with(CONFIG) { path.parent()? } else { path };
+        let cached = || hub::is_id(&id).then(|| Hub::from_env().snapshot(&id))?;
+        let folders = [Some(folder.to_owned()), cached()].into_iter().flatten();
+        folders.map(|it| it.join(file)).find(|it| it.is_file())
+    }
+
     /// The files that are read of a checkpoint, if `path` is its folder or its `config.json`.
     pub fn files_at(path: &Path) -> Option<Vec<PathBuf>> {
         let folder = if path.ends_with(CONFIG) { path.parent()? } else { path };

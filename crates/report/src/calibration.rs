@@ -13,10 +13,15 @@ const NOTABLE: f64 = 0.02;
 impl Report for Calibration {
     fn page(&self) -> Page {
         let mut page = Page::of([read(self)]);
-        page.add(errors(self));
-        page.add_each(constants(self).if_filled().into_iter().chain([next(self)]));
+        fit(&mut page, self);
         page
     }
+}
+
+/// Adds the errors, the constants that moved, and the advice.
+pub(crate) fn fit(page: &mut Page, it: &Calibration) {
+    page.add(errors(it));
+    page.add_each(constants(it).if_filled().into_iter().chain([next(it)]));
 }
 
 fn read(calibration: &Calibration) -> Block {

@@ -16,6 +16,7 @@ mod html;
 mod ledger;
 mod page;
 mod plan;
+mod probe;
 mod run_charts;
 mod simulation;
 mod sweep;

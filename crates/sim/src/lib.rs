@@ -34,7 +34,8 @@ pub use deployment::{Deployment, DeploymentSummary, Hardware};
 pub use distinct::distinct;
 pub use figures::{Figures, PerFigure};
 pub use fleet::{
-    Bottleneck, Energy, Fleet, FleetSummary, PoolSummary, TierName, TierSummary, TtftSplit,
+    Bottleneck, Energy, Fleet, FleetSummary, PoolSummary, ServerFacts, TierName, TierSummary,
+    TtftSplit,
 };
 pub use interval::{Doubts, Intervals, Width};
 pub use launch::{Launch, MANIFEST, manifest};
@@ -42,6 +43,8 @@ pub use load::{LoadTraits, MeanLengths};
 pub use metrics::{
     ClassSummary, Conversations, Distribution, Latencies, Makespan, Stability, Summary,
 };
+#[doc(hidden)]
+pub use options::seconds;
 pub use options::{
     CapacityPolicy, ClassOptions, CostOptions, DeploymentOptions, EncoderSplit, Engine, Goodput,
     ImageSize, LengthShape, LoadOptions, LoraOptions, OffloadOptions, Options, OverLength,

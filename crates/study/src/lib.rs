@@ -10,6 +10,7 @@ mod jobs;
 mod named;
 mod plan;
 mod predict;
+mod probe;
 mod sweep;
 mod text;
 mod validate;
@@ -29,6 +30,7 @@ pub use plan::{
     SloStatus, Space, plan, retain_pareto_front,
 };
 pub use predict::{Prediction, predict_with};
+pub use probe::{Probe, ProbeOptions, ProbedRun, probe};
 pub use sweep::{Sweep, SweepOptions, SweepPoint, Vary, sweep};
 pub use validate::{
     Errors, Group, Picks, Point, Ranking, Score, Validation, ValidationSummary, validate,

@@ -51,7 +51,8 @@ impl Lengths {
         self.0.mean()
     }
 
-    pub(crate) fn draw(self, mut draws: Draws) -> u32 {
+    /// One length.
+    pub fn draw(self, mut draws: Draws) -> u32 {
         match self.0 {
             Spread::Uniform { min, max } => draws.between(min as u32, max as u32),
             lognormal => (lognormal.draw(draws).round() as u32).max(1),

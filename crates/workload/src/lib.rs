@@ -11,6 +11,7 @@ mod schedule;
 mod scrapes;
 mod spread;
 mod trace;
+mod words;
 
 use servesim_base::Nanos;
 
@@ -21,8 +22,9 @@ pub use images::ImageLoad;
 pub use lengths::Lengths;
 pub use pauses::Pauses;
 pub use schedule::RateSchedule;
-pub use scrapes::{Window, is_metric};
+pub use scrapes::{Window, is_metric, label_in};
 pub use trace::{Format, ReadOptions, Trace, read, read_lengths};
+pub use words::WORDS;
 
 /// The most requests in a workload.
 pub const MAX_REQUESTS: u64 = 100_000_000;

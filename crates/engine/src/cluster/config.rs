@@ -61,6 +61,10 @@ impl<'a> PoolConfig<'a> {
             autoscaler,
         }
     }
+
+    pub(crate) fn most_replicas(&self) -> u32 {
+        self.autoscaler.map_or(self.replicas, |it| it.max_replicas.max(self.replicas))
+    }
 }
 
 /// What moving a prompt's KV takes. Each rank's link serves one transfer at a time, in order.

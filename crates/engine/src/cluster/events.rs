@@ -124,10 +124,7 @@ impl Cluster<'_> {
         let mut events = std::mem::take(&mut self.pools[pool].context.outputs.events);
         for event in events.drain(..) {
             match event {
-                EngineOutput::Step(step) => self.outputs.push((time, Output::Step(step))),
-                EngineOutput::Tokens(id, count, end) => {
-                    self.outputs.push((time, Output::Tokens { id, count, time: end }));
-                }
+                EngineOutput::Other(output) => self.outputs.push((time, output)),
                 EngineOutput::ReadyToReceive { id, blocks } => {
                     self.start_transfer(id, blocks, replica)
                 }

@@ -20,7 +20,7 @@ pub(crate) use self::target::Target;
 use self::transfer::Transfers;
 use crate::replica::{Action, Delivery, check_time};
 use crate::scheduler::Part;
-use crate::{Dropped, Output, PoolState, Request};
+use crate::{Dropped, EngineState, Output, PoolState, Request};
 
 const ENTRY: usize = 0;
 const DECODE: usize = 1;
@@ -67,9 +67,11 @@ impl<'a> Cluster<'a> {
     pub fn new(config: ClusterConfig<'a>, start: Nanos) -> Self {
         let ClusterConfig { entry, decode, timeout, truncate, detail } = config;
         let (decode, transfer) = decode.unzip();
+        let entry_engines = entry.most_replicas() * entry.replica.ranks;
         let pools = (0..).zip([entry].into_iter().chain(decode));
-        let pools =
+        let mut pools =
             Vec::from_iter(pools.map(|(index, pool)| Pool::new(index, pool, start, detail)));
+        pools[DECODE..].iter_mut().for_each(|pool| pool.context.first_engine = entry_engines);
         let entry = &pools[ENTRY].config.scheduler;
         let longest_prompt = entry.longest_prompt().min(entry.most_computed());
         // A prefill pool has to hold only the prompt.
@@ -160,6 +162,24 @@ impl<'a> Cluster<'a> {
             }
         }
         Ok(self.pools.iter().map(Pool::state).collect())
+    }
+
+    /// The state of each scheduler. Under [`Detail::Ends`] it may be some steps old.
+    pub fn engines(&self) -> impl Iterator<Item = EngineState> {
+        self.pools
+            .iter()
+            .flat_map(|pool| pool.replicas.iter().flat_map(|it| it.engines(&pool.context)))
+    }
+
+    /// The ids of the requests whose tokens some cache still has, in any order and perhaps twice.
+    pub fn cached_origins(&self) -> impl Iterator<Item = u64> {
+        let replicas = self.pools.iter().flat_map(|pool| &pool.replicas);
+        replicas.flat_map(|it| it.schedulers().flat_map(|it| it.cached_origins()))
+    }
+
+    /// The longest prompt that it takes.
+    pub fn longest_prompt(&self) -> u32 {
+        self.longest_prompt.min(self.max_model_len - u32::from(!self.pooling))
     }
 
     /// Its totals.

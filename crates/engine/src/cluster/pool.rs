@@ -39,14 +39,16 @@ pub struct Pool<'a> {
 impl<'a> Pool<'a> {
     /// A pool that is paid for from `start`.
     pub fn new(index: u32, pool: PoolConfig<'a>, start: Nanos, detail: Detail) -> Self {
+        let most = pool.most_replicas() as usize;
         let PoolConfig { replicas, replica: config, cost, router, autoscaler, .. } = pool;
-        let most = autoscaler.map_or(replicas, |it| it.max_replicas.max(replicas)) as usize;
         let per_replica = if pool.routes_to_ranks { config.ranks as usize } else { 1 };
         let targets = Targets { per_replica };
         let serving = targets.count(replicas as usize);
         let loads = || Loads::new(targets.count(most), serving, pool.router_delay);
         Self {
-            replicas: (0..replicas as usize).map(|index| Replica::new(index, &config)).collect(),
+            replicas: (0..replicas as usize)
+                .map(|index| Replica::new(index, &config, detail))
+                .collect(),
             context: Context::new(index, cost, detail),
             config,
             events: MinTree::new(most),
@@ -176,10 +178,11 @@ impl<'a> Pool<'a> {
         };
         // A replica that is switched off loses its cache.
         for index in self.lifecycle.change(now, &metrics, &self.replicas) {
-            self.replicas[index] = Replica::new(index, &self.config);
+            self.replicas[index] = Replica::new(index, &self.config, self.context.detail);
         }
         let new = self.replicas.len()..self.lifecycle.serving();
-        self.replicas.extend(new.map(|index| Replica::new(index, &self.config)));
+        self.replicas
+            .extend(new.map(|index| Replica::new(index, &self.config, self.context.detail)));
         let serving = self.targets.count(self.lifecycle.serving());
         self.loads.iter_mut().for_each(|loads| loads.set_serving(serving));
         Ok(())

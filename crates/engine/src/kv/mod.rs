@@ -3,6 +3,7 @@
 mod hit;
 mod list;
 mod load;
+mod log;
 mod pool;
 mod radix;
 mod retention;
@@ -73,7 +74,7 @@ impl KvCache {
         Self {
             fixed_blocks: kv.fixed_blocks(),
             window_checkpoints: behaviour.window_checkpoints,
-            key_lookahead: u32::from(behaviour.keys_cover_drafter && scheduler.lookahead() > 0),
+            key_lookahead: scheduler.key_lookahead(),
             slides: config.groups.iter().any(|spec| spec.most_behind().is_some()),
             unassigned: 0,
             pool,
@@ -94,6 +95,11 @@ impl KvCache {
 
     pub fn free_blocks(&self) -> u32 {
         self.pool.free_blocks()
+    }
+
+    /// The origins of all cached blocks, as cache keys.
+    pub fn origins(&self) -> impl Iterator<Item = u64> {
+        self.pool.origins()
     }
 
     /// Whether a waiting request with this hit could hold `blocks` in all, over all groups.

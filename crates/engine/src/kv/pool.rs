@@ -10,6 +10,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::list::{Links, List, Node};
+use super::log::Log;
 
 /// Whose tokens a block holds, and for which layers. With the block's index, it is its cache key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -52,6 +53,7 @@ pub struct BlockPool {
     cache_links: Links,
     /// In a radix cache, the free blocks that hold nothing. They are not in the free queue.
     blank: Option<u32>,
+    pub log: Log,
 }
 
 impl BlockPool {
@@ -70,6 +72,11 @@ impl BlockPool {
         self.cache.contains_key(&Owner { origin, group: 0 })
     }
 
+    /// The origins of all cached blocks, as cache keys.
+    pub fn origins(&self) -> impl Iterator<Item = u64> {
+        self.cache.keys().map(|owner| owner.origin)
+    }
+
     /// Takes blocks from the front of the free queue, evicting what they held.
     #[inline]
     pub fn take(&mut self, mut count: u32) {
@@ -81,8 +88,9 @@ impl BlockPool {
         }
         while count > 0 {
             let node = self.free_queue.front().expect("the free count covers the free queue");
-            let blocks = &mut self.runs[node as usize].blocks;
+            let Run { owner, blocks, .. } = &mut self.runs[node as usize];
             let taken = count.min(blocks.end - blocks.start);
+            self.log.evicted(*owner, blocks.end - taken..blocks.end);
             blocks.end -= taken;
             count -= taken;
             if blocks.start == blocks.end {
@@ -125,12 +133,13 @@ impl BlockPool {
         {
             run.blocks.end = blocks.end;
             last.blocks.end = blocks.end;
-            return;
+            return self.log.stored(owner, blocks);
         }
         self.add_run(owner, blocks, held);
     }
 
     fn add_run(&mut self, owner: Owner, blocks: Range<u32>, held: &mut Pieces) {
+        self.log.stored(owner, blocks.clone());
         let run = self.insert(Some(owner), blocks.clone(), 1);
         self.cache_links.push_back(self.cache.entry(owner).or_default(), run);
         held.push(Piece { run, blocks });
@@ -277,7 +286,9 @@ impl BlockPool {
         while let Some(blank) = self.blank.filter(|&blank| blank < count)
             && let Some(node) = self.free_queue.front()
         {
-            self.blank = Some(blank + self.runs[node as usize].blocks.len() as u32);
+            let Run { owner, blocks, .. } = &self.runs[node as usize];
+            self.blank = Some(blank + blocks.len() as u32);
+            self.log.evicted(*owner, blocks.clone());
             self.discard(node);
         }
     }

@@ -39,6 +39,11 @@ impl Store {
         Self { capacity, ..Self::default() }
     }
 
+    /// The origins of all that it holds, as cache keys.
+    pub fn origins(&self) -> impl Iterator<Item = u64> {
+        self.by_origin.keys().copied()
+    }
+
     /// How many leading blocks of a prompt it holds.
     pub fn reach(&self, prompt: &Stretches) -> u32 {
         let mut reach = 0;

@@ -94,6 +94,6 @@ fn tell(observer: &mut dyn Observer, output: &Output) -> Result<()> {
         Output::Finished(outcome) => observer.finished(outcome),
         Output::Dropped(request, reason) => observer.dropped(request, *reason),
         Output::Step(step) => observer.step(step),
-        Output::Tokens { .. } => Ok(()),
+        _ => Ok(()),
     }
 }

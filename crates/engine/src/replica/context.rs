@@ -8,6 +8,8 @@ use crate::{Detail, StepCost, StepTotals};
 
 pub struct Context<'a> {
     pub pool: u32,
+    /// The number of its first scheduler, among those of all pools.
+    pub first_engine: u32,
     pub cost: Box<dyn StepCost + 'a>,
     pub detail: Detail,
     pub outputs: Outputs,
@@ -22,11 +24,13 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(pool: u32, cost: Box<dyn StepCost + 'a>, detail: Detail) -> Self {
+        let wants_tokens = matches!(detail, Detail::Tokens | Detail::Server);
         Self {
             pool,
+            first_engine: 0,
             cost,
             detail,
-            outputs: Outputs { wants_tokens: detail == Detail::Tokens, ..Outputs::default() },
+            outputs: Outputs { wants_tokens, ..Outputs::default() },
             steps: StepTotals::default(),
             skipped_steps: 0,
             decoding: Decoding::default(),

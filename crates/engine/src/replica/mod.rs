@@ -6,6 +6,7 @@ mod fast_forward;
 mod gauges;
 mod microbatch;
 mod pipeline;
+mod report;
 
 use std::collections::VecDeque;
 
@@ -16,8 +17,8 @@ pub use self::context::{Context, Decoding};
 pub use self::pipeline::check_time;
 use self::pipeline::{Timing, pass};
 use crate::router::Gauges;
-use crate::scheduler::{EngineOutput, Part, Planner, Scheduler};
-use crate::{Batch, Detail, Request, Step};
+use crate::scheduler::{Part, Planner, Scheduler};
+use crate::{Batch, Detail, Request};
 
 /// Each rank remembers its part in the steps in flight as bits.
 const MOST_STEPS_IN_FLIGHT: usize = u64::BITS as usize;
@@ -78,13 +79,17 @@ pub struct Replica<'a> {
 }
 
 impl<'a> Replica<'a> {
-    pub fn new(index: usize, config: &ReplicaConfig<'a>) -> Self {
+    pub fn new(index: usize, config: &ReplicaConfig<'a>, detail: Detail) -> Self {
+        let scheduler = || {
+            let mut it =
+                Scheduler::new(config.scheduler.clone(), config.policy.clone(), config.offload);
+            if detail == Detail::Server {
+                it.kv.start_log();
+            }
+            it
+        };
         let rank = |_| Rank {
-            scheduler: Scheduler::new(
-                config.scheduler.clone(),
-                config.policy.clone(),
-                config.offload,
-            ),
+            scheduler: scheduler(),
             planner: config.rules.planner(),
             takes_part: 0,
             link_free: Nanos::ZERO,
@@ -209,7 +214,7 @@ impl<'a> Replica<'a> {
         }
     }
 
-    fn schedulers(&self) -> impl Iterator<Item = &Scheduler<'a>> {
+    pub fn schedulers(&self) -> impl Iterator<Item = &Scheduler<'a>> {
         self.ranks.iter().map(|rank| &rank.scheduler)
     }
 
@@ -256,8 +261,10 @@ impl<'a> Replica<'a> {
         if holds_gauges {
             self.gauges_held_until = self.in_flight.front().copied().unwrap_or(now);
         }
-        if context.detail == Detail::Steps {
-            self.report_step(start, context);
+        match context.detail {
+            Detail::Steps => self.report_step(start, context),
+            Detail::Server => self.report_changes(context),
+            Detail::Ends | Detail::Tokens => {}
         }
         let now = now.max(self.host_free);
         self.next = match self.in_flight.front() {
@@ -323,24 +330,5 @@ impl<'a> Replica<'a> {
         let schedulers = self.ranks.iter_mut().map(|rank| &mut rank.scheduler);
         let lightest = schedulers.min_by_key(|it| WAITING_WEIGHT * it.queued() + it.running.len());
         lightest.expect("a replica has a rank")
-    }
-
-    fn report_step(&self, start: Nanos, context: &mut Context<'_>) {
-        for (rank, (scheduler, &batch)) in (0..).zip(self.schedulers().zip(&self.batches)) {
-            let has_work = batch.tokens() > 0;
-            if has_work || !scheduler.preempted.is_empty() {
-                context.outputs.events.push(EngineOutput::Step(Box::new(Step {
-                    pool: context.pool,
-                    replica: self.index,
-                    rank,
-                    start,
-                    end: start.max(self.last_end()),
-                    scheduled: if has_work { scheduler.scheduled() } else { Vec::new() },
-                    preempted: scheduler.preempted.clone(),
-                    free_blocks: scheduler.kv.free_blocks(),
-                    batch,
-                })));
-            }
-        }
     }
 }

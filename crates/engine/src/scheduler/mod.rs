@@ -108,6 +108,8 @@ pub struct Scheduler<'a> {
     pub plan: Vec<Entry>,
     /// Requests preempted while planning it.
     pub preempted: Vec<u64>,
+    /// Those admitted for the first time, with their prefix hits.
+    pub admitted: Vec<(u64, u32)>,
     /// Oldest first.
     pub in_flight: VecDeque<InFlight>,
     /// The head of the queue was refused for memory, and none has been freed since. Never set with
@@ -151,6 +153,7 @@ impl<'a> Scheduler<'a> {
             running: Vec::new(),
             plan: Vec::new(),
             preempted: Vec::new(),
+            admitted: Vec::new(),
             in_flight: VecDeque::new(),
             head_is_blocked: false,
             transfers: Transfers::default(),
@@ -200,6 +203,7 @@ impl<'a> Scheduler<'a> {
         self.abort_overdue(now, outputs);
         self.make_room_for_transfers(planner, outputs)?;
         self.preempted.clear();
+        self.admitted.clear();
         let needs_planning = !self.prepare_decodes(planner);
         if needs_planning {
             self.head_is_blocked = false;
@@ -306,6 +310,7 @@ impl<'a> Scheduler<'a> {
         (sequence.blocks, sequence.computed, sequence.running) = (blocks, cached, true);
         if sequence.preemptions == 0 {
             (sequence.cached_tokens, sequence.first_admitted) = (cached, now);
+            self.admitted.push((sequence.request.id, cached));
         }
         self.load(slot, now);
         self.hold_adapter(slot);

@@ -155,6 +155,12 @@ impl Scheduler<'_> {
         first.map_or(Nanos::NEVER, |it| it.0)
     }
 
+    /// The requests whose tokens are in the prefix cache, or offloaded. One may come twice.
+    pub fn cached_origins(&self) -> impl Iterator<Item = u64> {
+        let levels = self.tiers.iter().flat_map(|tiers| tiers.levels());
+        self.kv.origins().chain(levels.flat_map(|it| it.store.origins())).map(Request::origin_in)
+    }
+
     fn reusable(&self, request: &Request) -> Stretches {
         self.kv.stretches(request, request.input_tokens - 1)
     }

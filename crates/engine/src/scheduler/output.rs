@@ -3,7 +3,7 @@
 use servesim_base::Nanos;
 
 use super::{Entry, Part, Planner, Scheduler, Slot};
-use crate::{Histogram, Outcome, Request, Step};
+use crate::{Histogram, Outcome, Output, Request};
 
 /// Where the results of steps collect.
 #[derive(Debug, Default)]
@@ -16,12 +16,15 @@ pub struct Outputs {
     pub itl: Histogram,
 }
 
+impl Outputs {
+    pub fn tell(&mut self, output: Output) {
+        self.events.push(EngineOutput::Other(output));
+    }
+}
+
 /// What a replica tells its cluster.
 #[derive(Debug)]
 pub enum EngineOutput {
-    Step(Box<Step>),
-    /// A request's id, its new tokens, and the end of their step.
-    Tokens(u64, u32, Nanos),
     /// It is done with its part of a request.
     Finished(Outcome),
     /// It has set blocks aside for a request's KV.
@@ -30,6 +33,8 @@ pub enum EngineOutput {
         blocks: u32,
     },
     Aborted(Request),
+    /// What the cluster passes on as it is.
+    Other(Output),
 }
 
 impl Scheduler<'_> {
@@ -101,7 +106,7 @@ impl Scheduler<'_> {
         sequence.generated += kept;
         outputs.tokens += u64::from(kept);
         if outputs.wants_tokens && sequence.part != Part::Prefill {
-            outputs.events.push(EngineOutput::Tokens(entry.id, kept, end));
+            outputs.tell(Output::Tokens { id: entry.id, count: kept, time: end });
         }
         self.fruitless_preemptions = 0;
 

@@ -2,17 +2,16 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 use servesim_base::{Bytes, Error, Result};
 use servesim_files::{excerpt, write_atomic};
 use ureq::http::{Response, Uri};
-use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy};
 
 use crate::config::{CONFIG, Checkpoint, MODULES, QUANT_CONFIG, parse_config};
+use crate::web_client;
 
 /// Long ignore lists take a config to a few MiB.
 const MAX_SIZE: Bytes = Bytes(16 << 20);
@@ -132,8 +131,13 @@ impl Hub {
 
     /// The folder in which the cache has them, if it does.
     pub fn cached(&self, id: &str) -> Option<PathBuf> {
-        let theirs = snapshot(&self.folder("", id)?);
-        theirs.into_iter().chain(self.folder(OURS, id)).find(|it| it.join(CONFIG).is_file())
+        let mut folders = self.snapshot(id).into_iter().chain(self.folder(OURS, id));
+        folders.find(|it| it.join(CONFIG).is_file())
+    }
+
+    /// The folder into which other tools have downloaded `id`.
+    pub fn snapshot(&self, id: &str) -> Option<PathBuf> {
+        snapshot(&self.folder("", id)?)
     }
 
     fn folder(&self, part: &str, id: &str) -> Option<PathBuf> {
@@ -188,22 +192,7 @@ impl Hub {
     }
 
     fn agent(&self) -> Agent {
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but builds far faster"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(provider);
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
-            .proxy(self.proxy.clone())
-            .timeout_global(Some(self.timeout))
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .user_agent(concat!("servesim/", env!("CARGO_PKG_VERSION")));
-        config.build().into()
+        web_client().proxy(self.proxy.clone()).timeout_global(Some(self.timeout)).build().into()
     }
 }
 

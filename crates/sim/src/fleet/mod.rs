@@ -1,6 +1,7 @@
 //! A checked fleet: one pool of replicas, or a prefill pool and a decode pool.
 
 mod energy;
+mod facts;
 mod offload;
 mod pool;
 mod split;
@@ -12,6 +13,7 @@ use servesim_base::{Error, Ledger, Nanos, Result, Warning};
 use servesim_engine::{Cluster, ClusterConfig, Detail, StepCost, Transfer};
 
 pub use self::energy::Energy;
+pub use self::facts::ServerFacts;
 pub use self::pool::PoolPlan;
 pub use self::summary::{Bottleneck, FleetSummary, Occupancy, PoolSummary, TtftSplit};
 pub use self::tiers::{TierName, TierSummary};

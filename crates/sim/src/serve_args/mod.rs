@@ -21,9 +21,10 @@ use std::path::PathBuf;
 use servesim_base::{Error, Result, Warning, WarningKind};
 
 pub(crate) use self::allowed::{UNREADABLE, allowed};
-use self::settings::Settings;
+use self::settings::{Settings, no_value};
 use self::shell::Invocation;
 pub(crate) use self::write::write;
+use crate::serving_engine::flag::plain;
 use crate::{DeploymentOptions, Options, PoolOptions, Role};
 
 impl DeploymentOptions {
@@ -98,11 +99,26 @@ impl DeploymentOptions {
 
     /// The config files that `serve_args` names.
     pub(crate) fn config_files(&self) -> Vec<PathBuf> {
-        let settings = self.serve_args.as_ref().and_then(|line| {
-            let invocation = Invocation::find(line).ok()?;
-            let engine = invocation.engine.or(self.engine).unwrap_or_default();
-            Settings::of(engine.get().command_line(), &invocation).ok()
-        });
-        settings.iter().flat_map(Settings::config_files).map(PathBuf::from).collect()
+        self.settings().iter().flat_map(Settings::config_files).map(PathBuf::from).collect()
+    }
+
+    /// What `serve_args` gives the first of `names` that it has. It may be a secret.
+    #[doc(hidden)]
+    pub fn serve_args_values(&self, names: &[&str]) -> Result<Vec<String>> {
+        let Some(settings) = self.settings() else { return Ok(Vec::new()) };
+        let Settings { typed, filed, .. } = settings.with_files_read()?;
+        let named =
+            |name: &&str| filed.iter().chain(&typed).rfind(|it| plain(&it.name) == plain(name));
+        match names.iter().find_map(named) {
+            Some(it) if it.is_open() => Err(no_value().at(&it.name).at("--serve-args")),
+            found => Ok(found.iter().flat_map(|it| &it.values).map(|it| it.text.clone()).collect()),
+        }
+    }
+
+    /// A fault in them shows when they are applied.
+    fn settings(&self) -> Option<Settings> {
+        let invocation = Invocation::find(self.serve_args.as_ref()?).ok()?;
+        let engine = invocation.engine.or(self.engine).unwrap_or_default();
+        Settings::of(engine.get().command_line(), &invocation).ok()
     }
 }

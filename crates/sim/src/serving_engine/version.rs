@@ -7,6 +7,11 @@ use std::fmt;
 pub struct Version(pub(super) u32, pub(super) u32, pub(super) u32);
 
 impl Version {
+    /// Whether it is that release or a later one.
+    pub fn is_at_least(self, major: u32, minor: u32, patch: u32) -> bool {
+        self >= Self(major, minor, patch)
+    }
+
     /// Reads the leading numbers of `0.19`, `v0.20.2` or `1.2.0rc2.post1`.
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let text = text.trim().trim_start_matches('v');

@@ -61,6 +61,13 @@ impl Cells<'_> {
         let mut options = Options::from(self.server()?);
         options.load = self.load()?;
         self.put_out_of_step(&mut options)?;
-        Ok(options)
+        let Some(flags) = self.text("simulate_args") else { return Ok(options) };
+        // A cell that starts with a dash is saved behind an apostrophe, so as not to be a formula.
+        let flags = flags.strip_prefix("'-").map_or(flags.clone(), |rest| format!("-{rest}"));
+        let words =
+            shlex::split(&flags).ok_or_else(|| Error::new("a quote is not closed").fix("close it"));
+        let flagged =
+            words.and_then(Options::from_flags).map_err(|it| self.locate("simulate_args", it))?;
+        Ok(flagged.overridden_by(&options))
     }
 }

@@ -48,6 +48,8 @@ pub struct Benchmark {
     pub measured: Measured,
     /// Whether the number of requests is on record, and not assumed.
     pub is_count_known: bool,
+    /// The size of a rank's KV cache, if the table has what the server said.
+    pub kv_cache_tokens: Option<u64>,
     /// Its requests, if they are on record, and the profile to simulate it with.
     pub given: Given,
 }
@@ -65,6 +67,7 @@ impl Benchmark {
             options,
             measured,
             is_count_known: true,
+            kv_cache_tokens: None,
             given: Given::default(),
         }
     }
@@ -73,8 +76,16 @@ impl Benchmark {
     pub(crate) fn under(self, flags: &Options, entry: &Options) -> Self {
         let Ok(own) = &self.options else { return self };
         let options = Ok(paced(flags.overridden_by(own).overridden_by(entry)));
-        let Self { source, trust, assumptions, is_count_known, measured, .. } = self;
-        Self { source, trust, assumptions, is_count_known, ..Self::new(options, measured) }
+        let Self { source, trust, assumptions, is_count_known, kv_cache_tokens, measured, .. } =
+            self;
+        Self {
+            source,
+            trust,
+            assumptions,
+            is_count_known,
+            kv_cache_tokens,
+            ..Self::new(options, measured)
+        }
     }
 
     /// To be simulated with `profile`.
@@ -134,7 +145,11 @@ pub fn read_benchmarks(path: &Path) -> Result<Vec<Benchmark>> {
 
 /// The same, with any doubts about its columns and rows.
 pub(crate) fn read_table(path: &Path, dialect: &Dialect) -> Result<(Vec<Benchmark>, Vec<String>)> {
-    let of_run = [&["source", "trust"][..], &server::COLUMNS.concat(), &load::COLUMNS.concat()];
+    let of_run = [
+        &["source", "trust", "simulate_args", "kv_cache_tokens"][..],
+        &server::COLUMNS.concat(),
+        &load::COLUMNS.concat(),
+    ];
     let names = [&MEASURED[..], &FURTHER, &of_run.concat()].concat();
     let mut table = Table::open(path, &names, dialect)?.limited_to(MAX_RUNS);
     table.column(&MEASURED)?;
@@ -145,7 +160,8 @@ pub(crate) fn read_table(path: &Path, dialect: &Dialect) -> Result<(Vec<Benchmar
     while let Some(row) = table.next_row()? {
         let mut cells = Cells { row, columns: &columns, assumptions: Vec::new() };
         let measured = cells.measured();
-        let options = measured.clone().and_then(|_| cells.options());
+        let kv_cache_tokens = cells.get("kv_cache_tokens");
+        let options = measured.clone().and(kv_cache_tokens.clone()).and_then(|_| cells.options());
         benchmarks.push(Benchmark {
             model: cells.text("model").unwrap_or_default(),
             gpu: cells.text("gpu").unwrap_or_default(),
@@ -154,6 +170,7 @@ pub(crate) fn read_table(path: &Path, dialect: &Dialect) -> Result<(Vec<Benchmar
             options: options.map(|options| options.relative_to(path)),
             given: Given::default(),
             is_count_known: cells.text("num_prompts").is_some(),
+            kv_cache_tokens: kv_cache_tokens.unwrap_or_default(),
             measured: measured.unwrap_or_default(),
             trust: cells.text("trust").unwrap_or_default(),
             assumptions: cells.assumptions,

@@ -5,7 +5,7 @@ mod logs;
 mod manifest;
 mod python;
 mod results;
-mod server;
+pub(crate) mod server;
 mod startup;
 
 use std::path::{Path, PathBuf};
@@ -188,7 +188,7 @@ impl Inputs {
         let runs = match kind {
             Kind::Table => {
                 let (rows, doubt) = read_table(path, &dialect(flags, entry))?;
-                self.runs.extend(rows.into_iter().map(|row| row.under(flags, entry)));
+                rows.into_iter().for_each(|row| self.add_row(found, row.under(flags, entry)));
                 doubt.iter().for_each(|doubt| self.warn(WarningKind::SkippedInput, path, doubt));
                 return Ok(());
             }
@@ -222,6 +222,17 @@ impl Inputs {
             self.add(found, run, flags, logs);
         }
         Ok(())
+    }
+
+    fn add_row(&mut self, found: &Found, row: Benchmark) {
+        if let (tokens @ Some(_), Ok(options)) = (row.kv_cache_tokens, &row.options) {
+            let logged = LoggedKv { tokens, ..LoggedKv::default() };
+            let options = Some(Ok(options.deployment.clone().into()));
+            if !self.kv_sizes.iter().any(|it| it.logged == logged && it.options == options) {
+                self.kv_sizes.push(KvSize { found: found.clone(), logged, options });
+            }
+        }
+        self.runs.push(row);
     }
 
     fn add(&mut self, found: &Found, run: Result<Run>, flags: &Options, logs: &[Log]) {

@@ -9,7 +9,7 @@ use servesim_engine::{MAX_TOKENS, Request, SharedSpan};
 use servesim_files::{Lines, excerpt};
 
 use self::parse::Scrape;
-pub use self::parse::is_metric;
+pub use self::parse::{is_metric, label_in};
 
 const PROMPTS: &str = "request_prompt_tokens";
 const OUTPUTS: &str = "request_generation_tokens";

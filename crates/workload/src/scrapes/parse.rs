@@ -18,6 +18,13 @@ pub fn is_metric(line: &str) -> bool {
     name.split(['{', ' ']).next().is_some_and(|name| name.contains('_'))
 }
 
+/// The value of a label, among those that follow a metric's `{`.
+pub fn label_in<'a>(labels: &'a str, name: &str) -> Option<&'a str> {
+    let pairs = Vec::from_iter(labels.split('"'));
+    let is_it = |key: &str| key.trim_matches([',', ' ', '=']) == name;
+    pairs.chunks_exact(2).find(|pair| is_it(pair[0])).map(|pair| pair[1])
+}
+
 /// One reading of a server's metrics, each summed over its engines.
 #[derive(Debug, Default)]
 pub(super) struct Scrape {
@@ -81,11 +88,7 @@ impl Scrape {
     fn add(&mut self, series: &str, rest: &str) -> Result<()> {
         let (name, labels) =
             series[PREFIX.len()..].split_once('{').unwrap_or((&series[PREFIX.len()..], ""));
-        let label = |name: &str| {
-            let pairs = Vec::from_iter(labels.split('"'));
-            let is_it = |key: &str| key.trim_matches([',', ' ', '=']) == name;
-            pairs.chunks_exact(2).find(|pair| is_it(pair[0])).map(|pair| pair[1])
-        };
+        let label = |name| label_in(labels, name);
         let mut numbers = rest.split_whitespace().map(str::parse::<f64>);
         let Some(Ok(value)) = numbers.next() else {
             let error = Error::new(format!("`{}` has no value", excerpt(name)));

@@ -14,6 +14,7 @@ use self::batch::Member;
 pub use self::batch::{DecodeBatch, Shape};
 use super::{EngineOutput, Outputs, Path, Planner, Scheduler};
 use crate::Batch;
+use crate::Output;
 
 impl Scheduler<'_> {
     /// The steps that each batch in flight can take before the next decision: a finish, an
@@ -184,7 +185,9 @@ impl Scheduler<'_> {
         outputs.tokens += u64::from(decodes.len() + decodes.accepted);
         outputs.itl.record(end.excess_over(last), decodes.len().into());
         if outputs.wants_tokens {
-            let tokens = |it: &Member| EngineOutput::Tokens(it.id, 1 + it.accepted, end);
+            let tokens = |it: &Member| {
+                EngineOutput::Other(Output::Tokens { id: it.id, count: 1 + it.accepted, time: end })
+            };
             outputs.events.extend(decodes.members.iter().map(tokens));
         }
     }
