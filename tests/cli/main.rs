@@ -30,6 +30,8 @@ mod kernel_tables;
 mod launch;
 mod laws;
 mod limits;
+#[cfg(feature = "serve")]
+mod live;
 mod lora;
 mod made_trace;
 mod manual;
@@ -43,6 +45,8 @@ mod plan;
 mod plan_prefixes;
 mod plausible;
 mod pooling;
+#[cfg(feature = "serve")]
+mod probe;
 mod promises;
 mod reader_limits;
 mod real_parsers;
@@ -54,6 +58,8 @@ mod routing;
 mod saved_files;
 mod scenarios;
 mod secrets;
+#[cfg(feature = "serve")]
+mod serve;
 mod serve_args;
 mod server_settings;
 mod sglang;

@@ -9,7 +9,7 @@ use prometheus::proto::MetricFamily;
 use prometheus::{Counter, Gauge, Histogram, HistogramOpts, Opts, Registry};
 use rustc_hash::FxHashMap;
 use servesim_base::Nanos;
-use servesim_engine::{Dropped, EngineState, Outcome};
+use servesim_engine::{Dropped, EngineState, FrontEnd, Outcome};
 
 use self::Quantity::*;
 pub use self::series::{Kind, Label, Labels, Level, Quantity, Series, histogram};
@@ -85,6 +85,9 @@ impl<'a> Metrics<'a> {
         if request.generated == 0 {
             self.prefilled(request, first_token);
         }
+        // The engines' queues start behind the API server.
+        let FrontEnd { per_request, per_prompt_token, latency, .. } = self.settings.facts.front_end;
+        let queued = arrival + per_request + per_prompt_token * outcome.input_tokens.into() + latency;
         let reason = if request.choice.ends_at_max_tokens() { CutAtLength } else { Stopped };
         self.record(request, outcome.tpot_ms().map(|millis| (Tpot, millis / 1e3)));
         self.record(
@@ -94,7 +97,7 @@ impl<'a> Metrics<'a> {
                 (E2e, outcome.e2e().secs()),
                 (
                     QueueTime,
-                    admitted.excess_over(arrival + self.settings.facts.front_end.latency).secs(),
+                    admitted.excess_over(queued).secs(),
                 ),
                 (PrefillTime, (first_token - admitted).secs()),
                 (DecodeTime, (finish - first_token).secs()),

@@ -152,7 +152,8 @@ impl Answering {
             _ = write!(text, r#","usage":{}"#, usage(prompt.into(), self.sent[index].into()));
         }
         if include_due_time == Some(true) {
-            _ = write!(text, r#","due":{:.6}"#, self.call.server.clock.unix_seconds(due));
+            let micros = self.call.server.clock.unix_seconds(due) * 1e6;
+            _ = write!(text, r#","due_us":{}"#, micros as u64);
         }
         text.push_str("}\n\n");
     }
