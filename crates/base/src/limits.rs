@@ -1,5 +1,5 @@
 //! How large a question may be. Each limit is far above real use, and low enough that no product
-//! of sizes overflows. `docs/limits.md` lists them; those of input files are with their readers.
+//! of sizes overflows. `docs/input-files.md` lists them; those of input files are with their readers.
 
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
