@@ -2,7 +2,7 @@
 
 Usage: python published.py SERVESIM
 
-The table is that of docs/published.md, which lists the settings that had to be assumed.
+The table is that of docs/accuracy.md, which lists the settings that had to be assumed.
 """
 
 from __future__ import annotations

@@ -1,5 +1,5 @@
 //! Remakes the built-in kernel times from aisimulate's `systems/data` folder, the same bytes each
-//! time. With no folder, it prints their errors on shapes left out. See docs/kernel-tables.md.
+//! time. With no folder, it prints their errors on shapes left out. See docs/how-it-works.md.
 
 use std::collections::BTreeMap;
 use std::path::Path;
