@@ -1,4 +1,4 @@
-"""Keeps many completions streaming from one thread, with little enough work to time their tokens."""
+"""Keeps many completions streaming from one thread, and times their tokens."""
 
 from __future__ import annotations
 

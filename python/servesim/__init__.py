@@ -6,7 +6,19 @@ Each function is a command, and its keywords are that command's flags:
 """
 
 from . import _native, comm, trace, tuned
-from ._commands import calibrate, compare, fits, gpus, models, plan, simulate, step, sweep, validate
+from ._commands import (
+    calibrate,
+    compare,
+    fits,
+    gpus,
+    models,
+    plan,
+    probe,
+    simulate,
+    step,
+    sweep,
+    validate,
+)
 from ._plugins import Batch, Replica, Request
 from ._result import Result, ServesimError, ServesimWarning, UsageError
 
@@ -29,6 +41,7 @@ __all__ = [
     "gpus",
     "models",
     "plan",
+    "probe",
     "simulate",
     "step",
     "sweep",

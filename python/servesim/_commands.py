@@ -88,6 +88,11 @@ def calibrate(*inputs: Any, **options: Any) -> Result:
     return run("calibrate", inputs, options)
 
 
+def probe(url: str, **options: Any) -> Result:
+    """Measures a running server. `out` names the table, and `profile_out` the profile."""
+    return run("probe", [url], options, "runs")
+
+
 def models() -> Result:
     """The built-in models."""
     return run("list models", [], {})

@@ -68,7 +68,11 @@ impl Live {
 
     pub fn with(sandbox: Sandbox, flags: &str, ports: usize) -> Self {
         let mut process = Running::start(&sandbox, &format!("serve --port 0 {flags}"));
-        Self { urls: (0..ports).map(|_| process.wait_for("listening:")).collect(), sandbox, process }
+        Self {
+            urls: (0..ports).map(|_| process.wait_for("listening:")).collect(),
+            sandbox,
+            process,
+        }
     }
 
     pub fn log(&mut self, label: &str) -> String {
@@ -107,7 +111,8 @@ impl Live {
     pub fn open(&self, body: &Value) -> TcpStream {
         let mut connection = self.connect();
         let body = body.to_string();
-        let head = "POST /v1/completions HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length";
+        let head =
+            "POST /v1/completions HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length";
         write!(connection, "{head}: {}\r\n\r\n{body}", body.len()).unwrap();
         connection
     }
@@ -128,8 +133,12 @@ impl Live {
 /// The sum of the samples whose line begins with `start`, of which there must be one.
 pub fn metric(url: &str, start: &str) -> f64 {
     let (_, text) = request(url, "/metrics", None, None);
-    let values = text.lines().filter(|it| it.starts_with(start)).map(|it| it.rsplit(' ').next().unwrap());
-    values.map(|it| it.parse::<f64>().unwrap()).reduce(|a, b| a + b).unwrap_or_else(|| panic!("no {start} in {text}"))
+    let values =
+        text.lines().filter(|it| it.starts_with(start)).map(|it| it.rsplit(' ').next().unwrap());
+    values
+        .map(|it| it.parse::<f64>().unwrap())
+        .reduce(|a, b| a + b)
+        .unwrap_or_else(|| panic!("no {start} in {text}"))
 }
 
 pub fn eventually(what: &str, holds: impl Fn() -> bool) {

@@ -17,7 +17,7 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 use crate::support::Sandbox;
 
 /// What is added to a command, so that a debug build is quick and no other program is started.
-const LIGHTER: [(&str, &str); 4] = [
+const LIGHTER: [(&str, &str); 6] = [
     ("simulate", "--num-prompts 20"),
     ("sweep", "--num-prompts 20"),
     (
@@ -26,6 +26,9 @@ const LIGHTER: [(&str, &str); 4] = [
          --max-num-batched-tokens 8192 --disaggregation off --top 1",
     ),
     ("comm bench", "--dry-run"),
+    // These are refused once their flags are parsed, so they neither listen nor connect.
+    ("serve", "--max-connections 0"),
+    ("probe", "--max-concurrency 0"),
 ];
 
 /// Flags of other programs, besides the engines' flags that `--serve-args` reads.

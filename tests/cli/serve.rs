@@ -31,7 +31,9 @@ fn a_lone_request_has_the_latencies_that_simulate_gives_under_each_engine() {
         let deployment = format!("{LLAMA} --engine {engine}");
         let server = Live::start(&format!("{deployment} --time-scale 10"));
         server.complete(json!({"prompt": vec![7; 3000], "max_tokens": 20}));
-        let simulated = json(&format!("simulate {deployment} --input-len 3000 --output-len 20 --num-prompts 1"));
+        let simulated = json(&format!(
+            "simulate {deployment} --input-len 3000 --output-len 20 --num-prompts 1"
+        ));
         let millis = |name: &str| 1e3 * server.metric(&format!("{prefix}{name}_seconds_sum"));
         assert_near(millis(per_token), number(&simulated["mean_tpot_ms"]), 1e-6);
         // Its arrival counts from before the body is read, which here takes simulated time too.
@@ -42,18 +44,28 @@ fn a_lone_request_has_the_latencies_that_simulate_gives_under_each_engine() {
 
 #[test]
 fn a_stream_has_a_chunk_for_each_token_and_then_the_usage() {
-    let server = quick("--speculative-method ngram --num-speculative-tokens 3 --acceptance-rate 0.9");
-    let options = json!({"include_usage": true, "continuous_usage_stats": true, "include_due_time": true});
+    let server =
+        quick("--speculative-method ngram --num-speculative-tokens 3 --acceptance-rate 0.9");
+    let options =
+        json!({"include_usage": true, "continuous_usage_stats": true, "include_due_time": true});
     let messages = json!([{"role": "user", "content": [{"type": "text", "text": "two words"}]}]);
     let body = json!({"messages": messages, "max_completion_tokens": 9, "stream": true, "stream_options": options});
     let chunks = server.stream(CHAT, &body);
     let [role, tokens @ .., usage] = &chunks[..] else { panic!("{chunks:?}") };
     assert_eq!(role["choices"][0]["delta"], json!({"role": "assistant", "content": ""}));
-    assert!(tokens.iter().map(|it| number(&it["usage"]["completion_tokens"])).eq((1..=9).map(f64::from)));
+    assert!(
+        tokens
+            .iter()
+            .map(|it| number(&it["usage"]["completion_tokens"]))
+            .eq((1..=9).map(f64::from))
+    );
     let reasons = tokens.iter().map(|it| it["choices"][0]["finish_reason"].as_str());
     assert!(reasons.eq([None; 8].into_iter().chain([Some("length")])));
     // Three tokens open a message and two close it.
-    assert_eq!((&usage["choices"], &usage["usage"]["prompt_tokens"]), (&json!([]), &json!(3 + 2 + 2 + 3)));
+    assert_eq!(
+        (&usage["choices"], &usage["usage"]["prompt_tokens"]),
+        (&json!([]), &json!(3 + 2 + 2 + 3))
+    );
     // A step of 10 ms takes 100 us, and drafts come with the token before them.
     let steps = server.metric("vllm:spec_decode_num_drafts_total");
     assert_eq!(steps + server.metric("vllm:spec_decode_num_accepted_tokens_total"), 8.0);
@@ -64,7 +76,10 @@ fn a_stream_has_a_chunk_for_each_token_and_then_the_usage() {
 fn outputs_end_where_the_request_or_the_flag_says() {
     let end = |server: &Live, body: Value| {
         let answer = server.complete(body);
-        (number(&answer["usage"]["completion_tokens"]), answer["choices"][0]["finish_reason"] == "stop")
+        (
+            number(&answer["usage"]["completion_tokens"]),
+            answer["choices"][0]["finish_reason"] == "stop",
+        )
     };
     let (plain, natural) = (quick(""), quick("--output-len 5"));
     assert_eq!(end(&plain, json!({"prompt": "a"})), (16.0, false));
@@ -78,26 +93,41 @@ fn outputs_end_where_the_request_or_the_flag_says() {
 #[test]
 fn a_later_turn_hits_its_history_and_is_recorded_without_its_text() {
     let mut server = quick("--record load.jsonl --enable-lora --lora-modules mine=/adapters/mine");
-    let mut messages = vec![json!({"role": "user", "content": "private ".repeat(90)})];
+    let mut messages = vec![json!({"role": "user", "content": ["private"; 90].join(" ")})];
     let first = server.complete(json!({"messages": messages, "max_tokens": 40}));
-    messages.extend([first["choices"][0]["message"].clone(), json!({"role": "user", "content": "more"})]);
+    messages.extend([
+        first["choices"][0]["message"].clone(),
+        json!({"role": "user", "content": "more"}),
+    ]);
     // 98 tokens of prompt and 39 of the reply were computed, in blocks of 16.
     assert_eq!(cached(&server.complete(json!({"messages": messages, "max_tokens": 3}))), 128.0);
     for (key, value) in [("cache_salt", "other"), ("model", "mine")] {
-        assert_eq!(cached(&server.complete(json!({"messages": messages, "max_tokens": 3, key: value}))), 0.0);
+        assert_eq!(
+            cached(&server.complete(json!({"messages": messages, "max_tokens": 3, key: value}))),
+            0.0
+        );
     }
     assert_eq!(server.stop()["completed"], 4);
     assert!(!server.sandbox.read("load.jsonl").contains("private"));
-    let replay = format!("simulate {TEN_MS_STEPS} --block-size 16 --enable-lora --workload load.jsonl --out run");
+    let replay = format!(
+        "simulate {TEN_MS_STEPS} --block-size 16 --enable-lora --workload load.jsonl --out run"
+    );
     assert_eq!(server.sandbox.json(&replay)["warnings"], json!([]));
     let rows = server.sandbox.rows("run/requests.csv");
-    let lengths = rows.iter().map(|it| ["input_tokens", "output_tokens", "cached_tokens"].map(|key| &*it[key]));
-    assert!(lengths.eq([["98", "40", "0"], ["149", "3", "128"], ["149", "3", "0"], ["149", "3", "0"]]), "{rows:?}");
+    let lengths = rows
+        .iter()
+        .map(|it| ["input_tokens", "output_tokens", "cached_tokens"].map(|key| &*it[key]));
+    assert!(
+        lengths.eq([["98", "40", "0"], ["149", "3", "128"], ["149", "3", "0"], ["149", "3", "0"]]),
+        "{rows:?}"
+    );
 }
 
 #[test]
 fn a_prefix_is_remembered_while_it_is_cached_however_much_else_comes() {
-    let server = Live::start("--linear-cost 10,0 --num-gpu-blocks-override 2000 --block-size 16 --max-model-len 9000");
+    let server = Live::start(
+        "--linear-cost 10,0 --num-gpu-blocks-override 2000 --block-size 16 --max-model-len 9000",
+    );
     let prompt = |first: u32| json!({"prompt": vec![first; 8001], "max_tokens": 1});
     for other in 1..40 {
         assert_eq!(cached(&server.complete(prompt(0))), if other == 1 { 0.0 } else { 8000.0 });
@@ -108,7 +138,8 @@ fn a_prefix_is_remembered_while_it_is_cached_however_much_else_comes() {
 
 #[test]
 fn a_hang_up_aborts_its_request_and_a_stalled_reader_holds_up_nobody() {
-    let mut server = Live::start(&format!("{TEN_MS_STEPS} --max-num-seqs 2 --max-model-len 150000"));
+    let mut server =
+        Live::start(&format!("{TEN_MS_STEPS} --max-num-seqs 2 --max-model-len 150000"));
     let connections = [true, false, true].map(|stream| server.open(&endless(stream)));
     server.wait_until("vllm:num_requests_waiting{", 1.0);
     drop(connections);
@@ -117,7 +148,8 @@ fn a_hang_up_aborts_its_request_and_a_stalled_reader_holds_up_nobody() {
     assert_eq!(server.stop()["aborted"], 3);
 
     // Its 20 MB are more than the sockets hold.
-    let server = Live::start("--linear-cost 10,0 --num-gpu-blocks-override 10000 --max-model-len 150000");
+    let server =
+        Live::start("--linear-cost 10,0 --num-gpu-blocks-override 10000 --max-model-len 150000");
     let stalled = server.open(&endless(true));
     server.wait_until("vllm:generation_tokens_total", 100_000.0);
     server.complete(json!({"prompt": "b"}));
@@ -144,7 +176,12 @@ fn bad_requests_get_their_status_and_the_server_carries_on() {
         (COMPLETIONS, &long, 400, "maximum context length is 100 tokens"),
         (COMPLETIONS, &huge, 413, "over 1 MB"),
         (CHAT, r#"{"prompt": "a"}"#, 400, "`messages` is required"),
-        (CHAT, r#"{"messages": [{"role": "user", "content": [{"image_url": {}}]}]}"#, 400, "multimodal"),
+        (
+            CHAT,
+            r#"{"messages": [{"role": "user", "content": [{"image_url": {}}]}]}"#,
+            400,
+            "multimodal",
+        ),
         ("/v1/embeddings", r#"{"input": "a"}"#, 400, "--runner pooling"),
         ("/v1/other", "{}", 404, "Not Found"),
         ("/tokenize", "{}", 404, "Not Found"),
@@ -156,7 +193,10 @@ fn bad_requests_get_their_status_and_the_server_carries_on() {
         assert_eq!(send(COMPLETIONS, "{}", key), (401, r#"{"error":"Unauthorized"}"#.to_owned()));
     }
     assert_eq!(server.get("/health").0, 200);
-    assert_eq!(send(COMPLETIONS, r#"{"prompt": "a", "temperature": 2, "stop": null}"#, Some("old")).0, 200);
+    assert_eq!(
+        send(COMPLETIONS, r#"{"prompt": "a", "temperature": 2, "stop": null}"#, Some("old")).0,
+        200
+    );
 }
 
 #[test]
@@ -176,7 +216,9 @@ fn a_prompt_and_an_output_that_pass_the_context_fare_as_in_that_engine() {
 
 #[test]
 fn a_full_queue_too_many_connections_and_a_start_up_are_unavailable() {
-    let server = Live::start(&format!("{TEN_MS_STEPS} --max-num-seqs 1 --max-queued-requests 1 --max-model-len 150000"));
+    let server = Live::start(&format!(
+        "{TEN_MS_STEPS} --max-num-seqs 1 --max-queued-requests 1 --max-model-len 150000"
+    ));
     let _first = server.open(&endless(true));
     server.wait_until(RUNNING, 1.0);
     let _second = server.open(&endless(true));
@@ -196,7 +238,11 @@ fn a_full_queue_too_many_connections_and_a_start_up_are_unavailable() {
 
 #[test]
 fn each_replica_can_have_a_port_and_a_cache_of_its_own() {
-    let server = Live::with(Sandbox::new(), &format!("{TEN_MS_STEPS} --block-size 16 --replicas 3 --port-per-replica"), 3);
+    let server = Live::with(
+        Sandbox::new(),
+        &format!("{TEN_MS_STEPS} --block-size 16 --replicas 3 --port-per-replica"),
+        3,
+    );
     let body = json!({"prompt": vec![5; 40], "max_tokens": 1}).to_string();
     for replica in [0, 2, 2] {
         assert_eq!(request(&server.urls[replica], COMPLETIONS, Some(&body), None).0, 200);
@@ -210,8 +256,14 @@ fn each_replica_can_have_a_port_and_a_cache_of_its_own() {
 fn pools_ranks_images_and_an_autoscaler_stand_behind_one_port() {
     let image = |url: &str| json!({"type": "image_url", "image_url": {"url": url}});
     let chat = |url| json!({"messages": [{"role": "user", "content": [image(url)]}], "max_tokens": 3, "n": 2});
-    for (flags, engines) in [("--dp 2 --replicas 2", 4.0), ("--prefill-replicas 1 --decode-replicas 2", 3.0), ("--autoscale queue", 1.0)] {
-        let server = Live::start(&format!("--model qwen3-vl-8b --gpu h100 --image-tokens 500 --time-scale 20 {flags}"));
+    for (flags, engines) in [
+        ("--dp 2 --replicas 2", 4.0),
+        ("--prefill-replicas 1 --decode-replicas 2", 3.0),
+        ("--autoscale queue", 1.0),
+    ] {
+        let server = Live::start(&format!(
+            "--model qwen3-vl-8b --gpu h100 --image-tokens 500 --time-scale 20 {flags}"
+        ));
         let usage = &server.complete(chat("data:one"))["usage"];
         assert_eq!([&usage["prompt_tokens"], &usage["completion_tokens"]], [508, 6], "{flags}");
         assert_eq!(cached(&server.complete(chat("data:two"))), 0.0);
@@ -226,7 +278,8 @@ fn a_servers_own_command_gives_its_name_and_key_but_not_its_host() {
     let server = Live::start(&format!("--gpu h100 --serve-args '{command}'"));
     assert!(server.urls[0].starts_with("http://127.0.0.1:"));
     assert_eq!(server.get("/v1/models").0, 401);
-    let models: Value = serde_json::from_str(&request(&server.urls[0], "/v1/models", None, Some("k")).1).unwrap();
+    let models: Value =
+        serde_json::from_str(&request(&server.urls[0], "/v1/models", None, Some("k")).1).unwrap();
     let second = ["id", "root", "max_model_len"].map(|key| models["data"][1][key].clone());
     assert_eq!(second, [json!("b"), json!("Qwen/Qwen3-8B"), json!(2048)]);
 }
@@ -241,8 +294,12 @@ fn the_tokenizer_is_found_in_the_hub_cache() {
     sandbox.write("hub/models--Qwen--Qwen3-8B/refs/main", "abc");
     sandbox.write("hub/models--Qwen--Qwen3-8B/snapshots/abc/tokenizer.json", tokenizer.to_string());
     let server = Live::with(sandbox, "--model qwen3-8b --gpu h100", 1);
-    assert_eq!(server.post("/tokenize", &json!({"prompt": "antidisestablishment the"})).1["tokens"], json!([2, 1]));
-    let refusal = server.sandbox.refusal(&format!("serve {LLAMA} --port 0 --tokenizer nobody/nothing"));
+    assert_eq!(
+        server.post("/tokenize", &json!({"prompt": "antidisestablishment the"})).1["tokens"],
+        json!([2, 1])
+    );
+    let refusal =
+        server.sandbox.refusal(&format!("serve {LLAMA} --port 0 --tokenizer nobody/nothing"));
     assert!(refusal.contains("no tokenizer.json"), "{refusal}");
 }
 
@@ -262,7 +319,9 @@ fn a_signal_ends_streams_with_an_error_or_lets_them_finish() {
 #[test]
 fn a_host_that_falls_behind_says_so() {
     // No host takes a step in a nanosecond.
-    let mut server = Live::start("--linear-cost 1,0 --num-gpu-blocks-override 400000 --max-model-len 150000 --time-scale 1000");
+    let mut server = Live::start(
+        "--linear-cost 1,0 --num-gpu-blocks-override 400000 --max-model-len 150000 --time-scale 1000",
+    );
     let body = json!({"prompt": "a", "max_tokens": 20_000, "n": 20});
     server.complete(body);
     assert!(server.metric("servesim_token_lag_seconds_sum") > 0.005);

@@ -1,4 +1,4 @@
-"""Other projects' real clients against `serve`. A test is skipped if its client is not installed."""
+"""Other projects' real clients against `serve`. Those that are not installed are skipped."""
 
 import json
 import time
@@ -47,7 +47,11 @@ def test_the_openai_sdk_decodes_embeddings():
 
 
 def test_a_real_tokenizer_counts_prompts_and_each_piece_is_one_of_its_tokens(tokenizer):
-    real = pytest.importorskip("tokenizers").Tokenizer.from_file(f"{tokenizer}/tokenizer.json").compile()
+    real = (
+        pytest.importorskip("tokenizers")
+        .Tokenizer.from_file(f"{tokenizer}/tokenizer.json")
+        .compile()
+    )
     text = Path(__file__).read_text()
     with serve(f"{LLAMA} --tokenizer {tokenizer} --time-scale 50") as [url]:
         answer = json.loads(fetch(f"{url}/v1/completions", {"prompt": text, "max_tokens": 300}))
@@ -63,7 +67,8 @@ def test_vllms_benchmark_measures_what_simulate_predicts(tokenizer, sandbox, rat
     with serve(f"{QWEN} --tokenizer {tokenizer}") as [url]:
         run(
             f"vllm-rs bench serve --base-url {url} --model qwen3-32b --tokenizer {tokenizer}"
-            " --dataset-name timed_trace --dataset-path load.jsonl --timed-trace-chunk-hash-size 512"
+            " --dataset-name timed_trace --dataset-path load.jsonl"
+            " --timed-trace-chunk-hash-size 512"
             f" --timed-trace-sec-multiplier 0.001 --num-prompts {count} --ignore-eos --disable-tqdm"
             " --save-result --result-filename result.json"
         )
@@ -117,7 +122,7 @@ def test_probe_measures_guidellms_mock_server(tokenizer, sandbox):
         eventually(lambda: fetch(f"{url}/v1/models"))
         probe = servesim(f"probe {url} --max-seconds 20 --max-concurrency 8 --out runs.csv")
     print(probe)
-    assert len(probe["runs"]) == 6
+    assert len(probe["runs"]) == 8
     assert probe["runs"][0]["mean_tpot_ms"] == pytest.approx(20, rel=0.15)
 
 

@@ -93,7 +93,9 @@ def test_events_tell_a_subscriber_exactly_what_is_cached(engine):
         for _ in range(40):
             prompt = [draws.randrange(3)] * 40 + [draws.randrange(4)] * 100
             catch_up()
-            expected = max((len(it) for it in cached.values() if it == prompt[: len(it)]), default=0)
+            expected = max(
+                (len(it) for it in cached.values() if it == prompt[: len(it)]), default=0
+            )
             answer = json.loads(fetch(f"{url}/v1/completions", {"prompt": prompt, "max_tokens": 2}))
             hits.append(answer["usage"]["prompt_tokens_details"]["cached_tokens"])
             assert hits[-1] == expected

@@ -87,7 +87,8 @@ impl<'a> Metrics<'a> {
         }
         // The engines' queues start behind the API server.
         let FrontEnd { per_request, per_prompt_token, latency, .. } = self.settings.facts.front_end;
-        let queued = arrival + per_request + per_prompt_token * outcome.input_tokens.into() + latency;
+        let queued =
+            arrival + per_request + per_prompt_token * outcome.input_tokens.into() + latency;
         let reason = if request.choice.ends_at_max_tokens() { CutAtLength } else { Stopped };
         self.record(request, outcome.tpot_ms().map(|millis| (Tpot, millis / 1e3)));
         self.record(
@@ -95,10 +96,7 @@ impl<'a> Metrics<'a> {
             [
                 (reason, 1.0),
                 (E2e, outcome.e2e().secs()),
-                (
-                    QueueTime,
-                    admitted.excess_over(queued).secs(),
-                ),
+                (QueueTime, admitted.excess_over(queued).secs()),
                 (PrefillTime, (first_token - admitted).secs()),
                 (DecodeTime, (finish - first_token).secs()),
                 (InferenceTime, (finish - admitted).secs()),

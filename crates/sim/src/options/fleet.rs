@@ -93,7 +93,7 @@ pub struct OffloadOptions {
     /// Host memory for KV [default: 0, none]
     #[arg(long, value_name = "GIB", value_parser = values::finite::<f64>)]
     pub kv_offloading_size: Option<f64>,
-    /// What one GPU copies from host memory, in GB/s [default: 50, or 25 before Hopper]
+    /// What one GPU copies from host memory, in GB/s [default: as the GPU's link to the host]
     #[arg(long, value_name = "GB_PER_S", value_parser = values::finite::<f64>)]
     pub kv_offloading_bandwidth: Option<f64>,
     /// A further tier behind host memory, such as a local drive [default: 0, none]

@@ -51,9 +51,9 @@ impl Engine {
         out.last().map_or(*self.get().versions().start(), |release| release.1)
     }
 
-    /// Whether requests that arrive together start to decode together, and so stay in step.
+    /// Whether it computes all waiting prompts first, so that requests that arrive together stay in step.
     #[doc(hidden)]
-    pub fn keeps_requests_in_step(self) -> bool {
+    pub fn prefills_first(self) -> bool {
         self.get().prefills_first()
     }
 

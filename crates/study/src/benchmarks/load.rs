@@ -70,8 +70,7 @@ impl Cells<'_> {
         let recorded = ["num_prompts", "max_num_batched_tokens", "server_flags"];
         let is_unrecorded = recorded.iter().all(|name| self.text(name).is_none());
         let (load, engine) = (&mut options.load, options.deployment.engine.unwrap_or_default());
-        let drifts =
-            is_unrecorded && load.max_concurrency > Some(1) && !engine.keeps_requests_in_step();
+        let drifts = is_unrecorded && load.max_concurrency > Some(1) && !engine.prefills_first();
         let tokens = load.output_len.filter(|it| it.min() == it.max()).map_or(0, Lengths::min);
         let reach = tokens / DRIFT_PARTS;
         if drifts && reach > 0 {

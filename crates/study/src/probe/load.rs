@@ -8,19 +8,21 @@ use servesim_workload::Lengths;
 
 use super::discovery::Discovered;
 
-/// The share of the most clients, and the mean lengths of prompts and outputs.
-const LOADS: [(f64, u32, u32); 6] = [
+/// The clients, as far as the cap allows, and the mean lengths of prompts and outputs.
+const LOADS: [(u32, u32, u32); 8] = [
     // The least step, and the delays around a request.
-    (0.0, 128, 96),
+    (1, 128, 48),
     // A prompt that is launched layer by layer, then one that keeps the GPU busy.
-    (0.0, 1536, 16),
-    (0.0, 8192, 16),
-    // Small batches, with prompts among their decodes.
-    (0.125, 512, 160),
-    // What each request adds to a step, on the GPU and on the host.
-    (1.0, 256, 256),
+    (1, 1536, 8),
+    (1, 8192, 8),
+    // Prompts that meet other requests' steps: short ones, then ones that take several.
+    (4, 128, 48),
+    (2, 16_384, 48),
+    (16, 512, 96),
+    // What each request adds to a step, above all on the host.
+    (u32::MAX, 64, 128),
     // Attention over long contexts.
-    (0.25, 4096, 256),
+    (32, 4096, 128),
 ];
 /// Lengths reach this share of their mean either way, so that requests do not stay in step.
 const SPREAD: f64 = 0.5;
@@ -51,13 +53,13 @@ impl Load {
         let context = server.options.deployment.scheduler.max_model_len.unwrap_or(USUAL_CONTEXT);
         // The longest draws leave a little room for a chat template.
         let room = (f64::from(context) * 0.9 / (1.0 + SPREAD)) as u32;
-        let fitted = |(share, input, output): (f64, u32, u32)| {
+        let fitted = |(clients, input, output): (u32, u32, u32)| {
             let output = output.min(room / 2).max(1);
             let input = input.min(room.saturating_sub(output)).max(1);
             let fitting = server
                 .kv_cache_tokens
                 .map(|it| it as f64 * MOST_KV_USE / f64::from(input + output));
-            let clients = (share * f64::from(most_clients)).min(fitting.unwrap_or(f64::MAX));
+            let clients = f64::from(clients.min(most_clients)).min(fitting.unwrap_or(f64::MAX));
             Self { clients: (clients as u32).max(1), input, output }
         };
         LOADS.map(fitted).into()

@@ -22,7 +22,7 @@ pub struct ProbeOptions {
     #[arg(long, value_name = "PROFILE.json", requires = "out")]
     pub(super) profile_out: Option<PathBuf>,
     /// The most requests in flight
-    #[arg(long, default_value_t = 128, value_name = "N")]
+    #[arg(long, default_value_t = 256, value_name = "N")]
     pub(super) max_concurrency: u32,
     /// The longest that the server is kept busy
     #[arg(long, default_value_t = 90.0, value_name = "SECONDS")]
