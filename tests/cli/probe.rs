@@ -79,7 +79,7 @@ fn its_table_has_what_the_server_told_and_the_very_requests_that_it_sent() {
     let row = &sandbox.rows("runs.csv")[0];
     assert_eq!(
         [&*row["model"], &row["engine_version"]],
-        ["meta-llama/Llama-3.1-8B-Instruct", "0.36.0"]
+        ["meta-llama/Llama-3.1-8B", "0.36.0"]
     );
     for flag in
         ["--max-model-len 700", "--kv-cache-dtype fp8", "--block-size 32", "--max-num-seqs 77"]
@@ -159,6 +159,26 @@ fn it_falls_back_to_chat_backs_off_and_goes_by_the_servers_counts() {
     assert_near(number(&first["output_min"]) + number(&first["output_max"]), 2.0 * 4.0, 0.15);
     assert!(warnings.contains("ignore_eos") && !warnings.contains("prompt lengths"), "{warnings}");
     assert_eq!(sandbox.rows("runs.csv")[5]["model"], "'=mine");
+}
+
+#[test]
+fn it_shortens_prompts_that_are_refused_and_does_not_time_a_stream_that_broke_off() {
+    let requests = Mutex::new(0..);
+    let (url, _) = mock(move |path, body| {
+        let tokens = body["prompt"].as_str().unwrap_or_default().split(' ').count();
+        match path {
+            "/v1/models" => "200 OK\r\n\r\n{\"data\": [{\"id\": \"mine\"}]}".to_owned(),
+            "/v1/completions" if requests.lock().unwrap().next() == Some(0) => {
+                four_tokens(tokens).replace("[DONE]", "")
+            }
+            "/v1/completions" if tokens <= 2000 => four_tokens(tokens),
+            _ => "400 Too Long\r\n\r\n".to_owned(),
+        }
+    });
+    let sandbox = Sandbox::new();
+    let mut probe = Running::start(&sandbox, &format!("probe {url} --max-concurrency 2"));
+    assert!(probe.wait_for("warning:").contains("broke off"));
+    assert_eq!(probe.result()["runs"].as_array().unwrap().len(), 8);
 }
 
 #[test]

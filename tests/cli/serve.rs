@@ -93,7 +93,8 @@ fn outputs_end_where_the_request_or_the_flag_says() {
 #[test]
 fn a_later_turn_hits_its_history_and_is_recorded_without_its_text() {
     let mut server = quick("--record load.jsonl --enable-lora --lora-modules mine=/adapters/mine");
-    let mut messages = vec![json!({"role": "user", "content": ["private"; 90].join(" ")})];
+    let text = ["private"; 90].join(" ");
+    let mut messages = vec![json!({"role": "user", "content": text})];
     let first = server.complete(json!({"messages": messages, "max_tokens": 40}));
     messages.extend([
         first["choices"][0]["message"].clone(),
@@ -212,6 +213,22 @@ fn a_prompt_and_an_output_that_pass_the_context_fare_as_in_that_engine() {
     assert_eq!((status, &old["error"]["param"]), (400, &json!("input_tokens")));
     let (status, flat) = answer("sglang");
     assert_eq!((status, &flat["object"], &flat["code"]), (400, &json!("error"), &json!(400)));
+}
+
+#[test]
+fn a_request_that_the_kv_cache_could_never_hold_is_refused_or_cut() {
+    for engine in ["vllm", "sglang", "trtllm"] {
+        let server = Live::start(&format!(
+            "{LLAMA} --engine {engine} --block-size 32 --num-gpu-blocks-override 4 --time-scale 50"
+        ));
+        let ask = |prompt: usize| {
+            server.post(COMPLETIONS, &json!({"prompt": vec![1; prompt], "max_tokens": null}))
+        };
+        assert_eq!(ask(200).0, 400, "{engine}");
+        let (status, answer) = ask(60);
+        assert_eq!(status, 200, "{engine}: {answer}");
+        assert!(number(&answer["usage"]["total_tokens"]) <= 128.0, "{engine}");
+    }
 }
 
 #[test]
@@ -341,7 +358,7 @@ fn bad_flags_are_refused_before_anything_is_served() {
         ("--autoscale queue --port-per-replica", "share one port"),
         ("--lora-modules a", "--enable-lora"),
         ("--kv-events-config {\"endpont\":1}", "endpont"),
-        ("--kv-events-config {} --engine trtllm", "not emulated"),
+        ("--kv-events-config {\"publisher\":\"zmq\"} --engine trtllm", "not emulated"),
         ("--record no/such/folder.jsonl", "folder does not exist"),
     ] {
         let refusal = server.sandbox.refusal(&format!("serve {TEN_MS_STEPS} --port 0 {flags}"));

@@ -61,6 +61,7 @@ def test_events_tell_a_subscriber_exactly_what_is_cached(engine):
     zmq, msgspec = pytest.importorskip("zmq"), pytest.importorskip("msgspec")
     port = free_port(2)
     config = {"endpoint": f"tcp://*:{port}", "replay_endpoint": f"tcp://*:{port + 1}", "topic": "t"}
+    config |= {"vllm": {"enable_kv_cache_events": True}, "sglang": {"publisher": "zmq"}}[engine]
     flags = f"{LLAMA} --engine {engine} --block-size 16 --num-gpu-blocks-override 40"
     flags += " --max-model-len 256"
     with (

@@ -270,6 +270,16 @@ impl SchedulerConfig {
         self.pipeline_stages.max(1 + u32::from(self.async_scheduling))
     }
 
+    /// The longest request that the KV cache has room for, up to `max_model_len`.
+    pub fn longest_that_fits(&self) -> u32 {
+        let fits = |tokens| {
+            tokens <= self.max_model_len && self.peak_blocks(tokens) <= self.kv.blocks.into()
+        };
+        // A binary search, from the highest bit of the length down.
+        let bits = (0..u32::BITS - self.max_model_len.leading_zeros()).rev().map(|bit| 1 << bit);
+        bits.fold(0, |length, bit| if fits(length + bit) { length + bit } else { length })
+    }
+
     /// The most blocks that a request of `tokens` tokens holds at once, over all groups.
     pub fn peak_blocks(&self, tokens: u32) -> u64 {
         let steps = if self.behaviour.slides_late { self.depth() } else { 1 };

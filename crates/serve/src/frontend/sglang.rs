@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use serde_json::{Value, json};
+use servesim_model::KvDtype;
 use servesim_sim::ServerFacts;
 
 use super::{Frontend, Refusal, room};
@@ -129,6 +130,12 @@ impl Frontend for Sglang {
             "context_length": facts.max_model_len,
             "page_size": facts.scheduler.kv.block_size,
             "max_total_num_tokens": facts.kv_cache_tokens,
+            "kv_cache_dtype": match it.kv_cache_dtype {
+                Some(KvDtype::Fp8) => "fp8_e4m3",
+                _ => "auto",
+            },
+            "disable_radix_cache": !it.enable_prefix_caching,
+            "max_running_requests": it.max_num_seqs * if facts.has_dp_attention { it.dp } else { 1 },
         });
         vec![
             ("/get_model_info", model.clone()),

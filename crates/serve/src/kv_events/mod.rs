@@ -51,16 +51,17 @@ pub enum Encoding {
 }
 
 impl KvEventsConfig {
-    /// `None` if it switches them off.
+    /// `None` unless it switches them on.
     pub fn parse(json: &str, frontend: &dyn Frontend, facts: &ServerFacts) -> Result<Option<Self>> {
         let written: Written = serde_json::from_str(json).map_err(|error| {
             Error::new(excerpt(&error.to_string())).fix(
                 "give a JSON object with enable_kv_cache_events, endpoint, replay_endpoint, topic or buffer_steps",
             )
         })?;
-        if written.enable_kv_cache_events == Some(false)
-            || written.publisher.as_deref() == Some("null")
-        {
+        // vLLM is switched on by the one key, and SGLang by the other.
+        let publisher = written.publisher.as_deref();
+        let is_on = written.enable_kv_cache_events.unwrap_or(publisher == Some("zmq"));
+        if !is_on || publisher == Some("null") {
             return Ok(None);
         }
         let encoding = frontend.kv_event_encoding(facts).ok_or_else(|| {

@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 use std::str::FromStr;
 
 use axum::body::Bytes;
+use futures_util::StreamExt;
 use servesim_base::{Error, Result};
 use servesim_files::excerpt;
 use tokio::sync::mpsc;
 use zeromq::{
-    PubSocket, RouterSocket, Socket as _, SocketOptions, SocketRecv, SocketSend, ZmqMessage,
+    PubSocket, RouterSocket, Socket as _, SocketEvent, SocketOptions, SocketRecv, SocketSend,
+    ZmqMessage,
 };
 
 use super::KvEventsConfig;
@@ -30,7 +32,7 @@ impl FromStr for Endpoint {
     fn from_str(text: &str) -> Result<Self> {
         let parts = text.strip_prefix("tcp://").and_then(|it| it.rsplit_once(':'));
         let endpoint = parts.and_then(|(host, port)| {
-            let host = Some(host.to_owned()).filter(|_| host != "*");
+            let host = Some(host.to_owned()).filter(|_| !["*", "[::]"].contains(&host));
             Some(Self { host, port: port.parse().ok().filter(|&port| port > 0)? })
         });
         endpoint.ok_or_else(|| {
@@ -107,11 +109,18 @@ struct Task {
 impl Task {
     /// Like ZMQ, it drops what it cannot send.
     async fn run(mut self, peer: Option<String>, mut batches: mpsc::Receiver<(u64, Bytes)>) {
-        if let Some(peer) = peer {
-            _ = self.publisher.connect(&peer).await;
+        let mut changes = self.publisher.monitor();
+        if let Some(peer) = &peer {
+            _ = self.publisher.connect(peer).await;
         }
         loop {
             tokio::select! {
+                Some(change) = changes.next() => {
+                    // The subscriber may come back.
+                    if let (SocketEvent::Disconnected(_), Some(peer)) = (change, &peer) {
+                        _ = self.publisher.connect(peer).await;
+                    }
+                }
                 batch = batches.recv() => {
                     let Some(batch) = batch else { return };
                     _ = self.publisher.send(message(self.topic.clone(), &batch)).await;

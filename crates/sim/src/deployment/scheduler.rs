@@ -218,15 +218,10 @@ fn fit_longest_request(
     may_shorten: bool,
     warnings: &mut Vec<Warning>,
 ) -> Result<()> {
-    let fits = |tokens| config.peak_blocks(tokens) <= config.kv.blocks.into();
-    let asked = config.max_model_len;
-    if fits(asked) {
+    let (asked, longest) = (config.max_model_len, config.longest_that_fits());
+    if longest == asked {
         return Ok(());
     }
-    // A binary search, from the highest bit of the length down.
-    let bits = (0..u32::BITS - asked.leading_zeros()).rev().map(|bit| 1 << bit);
-    let longest =
-        bits.fold(0, |length, bit| if fits(length + bit) { length + bit } else { length });
     let cause = format!("the KV cache has room for a request of {longest} tokens, not {asked}");
     if !may_shorten || longest < 2 {
         let fix = "lower --max-model-len, or make room with a larger --tp or --kv-cache-dtype fp8";

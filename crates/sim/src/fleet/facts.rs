@@ -41,18 +41,29 @@ impl Fleet {
         let entry = &self.pools[0].deployment;
         let given = load.suited_to(entry.model(), false)?.image_tokens;
         let image_tokens = given.or_else(|| ImageSize::tokens(None, entry.model()).ok());
+        // A server refuses a request that would never fit, where a simulation stops at it.
+        let room = self.pools.iter().filter_map(|pool| room_in(&pool.deployment.scheduler)).min();
+        let max_model_len = self.max_model_len().min(room.unwrap_or(u32::MAX));
+        let longest_prompt = self.cluster(Detail::Ends).longest_prompt();
         Ok(ServerFacts {
             deployment: entry.summary(),
             version: entry.version,
             scheduler: entry.scheduler.clone(),
             front_end: entry.front_end(),
             kv_cache_tokens: entry.kv_cache_tokens(),
-            max_model_len: self.max_model_len(),
-            longest_prompt: self.cluster(Detail::Ends).longest_prompt(),
+            max_model_len,
+            longest_prompt: longest_prompt.min(room.map_or(u32::MAX, |it| it - 1)),
             is_plain: self.pools.len() == 1 && !self.is_autoscaled(),
             has_dp_attention: entry.ranks() > 1,
             hidden: entry.model().map(|it| it.hidden),
             image_tokens: image_tokens.filter(|_| entry.scheduler.encoder.is_some()),
         })
     }
+}
+
+/// The longest request, if a KV cache of a chosen size holds less than `max_model_len`.
+fn room_in(config: &SchedulerConfig) -> Option<u32> {
+    let longest = config.longest_that_fits();
+    // Drafts and their KV slots lie beyond a request's tokens.
+    (longest < config.max_model_len).then(|| longest.saturating_sub(2 * config.drafts()).max(2))
 }

@@ -95,10 +95,13 @@ impl Client {
         let body = body.to_string();
         let (start, mut streamed) = (Instant::now(), Streamed::default());
         let reader = self.send(path, Some(body))?.into_body().into_reader().take(LARGEST_ANSWER);
+        let mut has_ended = false;
         for line in BufReader::new(reader).lines().take_while(|_| !is_over()) {
             let line = line.map_err(|error| self.broken(path, &error))?;
-            let chunk =
-                line.strip_prefix("data:").and_then(|it| serde_json::from_str::<Value>(it).ok());
+            let data = line.strip_prefix("data:").map(str::trim);
+            let chunk = data.and_then(|it| serde_json::from_str::<Value>(it).ok());
+            let reason = chunk.as_ref().map(|it| &it["choices"][0]["finish_reason"]);
+            has_ended |= data == Some("[DONE]") || reason.is_some_and(Value::is_string);
             match chunk {
                 Some(chunk) if !chunk["error"].is_null() => {
                     return Err(self.broken(path, &chunk["error"]));
@@ -107,12 +110,11 @@ impl Client {
                 None => {}
             }
         }
-        let silent = || {
-            Error::new("the answer has no streamed tokens")
-                .at(path)
-                .fix("probe a server that streams")
-        };
-        if streamed.chunks > 0 { Ok(streamed) } else { Err(Failure::Unsupported(silent())) }
+        if streamed.chunks == 0 {
+            let error = Error::new("the answer has no streamed tokens").at(path);
+            return Err(Failure::Unsupported(error.fix("probe a server that streams")));
+        }
+        if has_ended { Ok(streamed) } else { Err(self.broken(path, &"the stream broke off")) }
     }
 
     fn send(&self, path: &str, body: Option<String>) -> Result<Response<Body>, Failure> {

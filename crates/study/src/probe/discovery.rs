@@ -61,6 +61,12 @@ impl Discovered {
         let kv_cache_tokens = read_cache_config(&metrics, &given, &mut told)
             .or(info["max_total_num_tokens"].as_u64());
 
+        if let (Some(ranks), None, true) = (told.dp, given.dp, info.is_null()) {
+            doubts.push(format!(
+                "the server has {ranks} engines, which are taken for DP ranks; see --dp and --replicas"
+            ));
+        }
+
         let root = card["root"].as_str().unwrap_or(&name);
         let known = known_model(root).or_else(|| known_model(&name));
         let unknown_model = (known.is_none() && given.model.is_none()).then(|| excerpt(root));
@@ -142,8 +148,8 @@ fn read_cache_config(
     told.scheduler.enable_prefix_caching = label("enable_prefix_caching").map(|it| it == "True");
     told.gpu_memory_utilization = label("gpu_memory_utilization").and_then(|it| it.parse().ok());
     told.gpu_memory_utilization.take_if(|it| !(0.01..=1.0).contains(it));
-    told.kv_cache_dtype =
-        label("cache_dtype").filter(|it| it.starts_with("fp8")).map(|_| "fp8".to_owned());
+    let dtype = |it: &str| ["fp8", "nvfp4"].into_iter().find(|name| it.starts_with(name));
+    told.kv_cache_dtype = label("cache_dtype").and_then(|it| dtype(&it)).map(str::to_owned);
     let engines =
         BTreeSet::from_iter(all.iter().filter_map(|it| label_in(it, "engine"))).len() as u32;
     told.dp = Some(engines).filter(|&it| it > 1 && given.replicas.is_none());

@@ -31,6 +31,8 @@ const MOST_KV_USE: f64 = 0.8;
 /// For a server that does not tell its own.
 const USUAL_CONTEXT: u32 = 8192;
 const LEAST_TOKENS: u32 = 8;
+/// No server refuses this for its length.
+const SHORT_PROMPT: u32 = 256;
 
 /// Clients that each send a request as soon as their last is answered.
 #[derive(Debug, Clone, Copy)]
@@ -74,6 +76,15 @@ impl Load {
         // A batch's step takes about twice as long as a lone request's.
         let output = cut(self.output, pace.per_output_token * self.clients.min(2));
         Self { input: cut(self.input, pace.per_prompt_token * self.clients), output, ..self }
+    }
+
+    pub fn with_clients(self, clients: u32) -> Self {
+        Self { clients, ..self }
+    }
+
+    /// The same with prompts of half the length, unless they are short already.
+    pub fn with_shorter_prompts(self) -> Option<Self> {
+        (self.input > SHORT_PROMPT).then_some(Self { input: self.input / 2, ..self })
     }
 
     /// Those of prompts, then of outputs.

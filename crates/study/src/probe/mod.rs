@@ -24,9 +24,6 @@ use self::run::Prober;
 pub use self::summary::ProbedRun;
 use crate::{Calibration, calibrate};
 
-/// How often a load is tried again, each time after a longer pause and with half the clients.
-const RETRIES: u32 = 3;
-
 /// What a probe measured.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -96,7 +93,7 @@ pub fn probe(
         return Ok(probe);
     }
     let longest = loads.iter().map(|it| it.lengths()[0].max()).max().unwrap_or(1);
-    let prober = Prober::warmed_up(client, &server.name, longest, should_stop)
+    let prober = Prober::warmed_up(client, &server.name, longest, should_stop, log)
         .map_err(Failure::into_error)?;
     for (done, load) in loads.iter().enumerate() {
         let share = end.saturating_duration_since(Instant::now()) / (loads.len() - done) as u32;
@@ -130,29 +127,23 @@ pub fn probe(
     Ok(Probe { warnings: distinct(probe.warnings), ..probe })
 }
 
-/// Runs one load, and backs off if the server is in trouble.
+/// Runs one load. It backs off if the server is in trouble, and shortens prompts that it refuses.
 fn measure(
     prober: &Prober<'_>,
     mut load: Load,
     share: Duration,
     log: &dyn Fn(&str, &str),
 ) -> Result<(ProbedRun, Vec<Warning>), Failure> {
-    let mut retries = 0..RETRIES;
     loop {
-        match (prober.run(load, share), retries.next()) {
-            (Err(Failure::Passing { error, retry_after }), Some(retry)) => {
-                let pause = Duration::from_secs(1 << retry).max(retry_after);
-                load.clients = load.clients.div_ceil(2);
-                log(
-                    "warning",
-                    &format!(
-                        "{}; trying {} at a time in {} s",
-                        error.brief(),
-                        load.clients,
-                        pause.as_secs()
-                    ),
-                );
-                prober.pause(pause)?;
+        let mut clients = load.clients * 2;
+        let result = prober.retrying(|| {
+            clients = clients.div_ceil(2);
+            prober.run(load.with_clients(clients), share)
+        });
+        match (result, load.with_shorter_prompts()) {
+            (Err(Failure::Unsupported(error)), Some(shorter)) => {
+                log("warning", &format!("{}; trying {shorter}", error.brief()));
+                load = shorter;
             }
             (result, _) => return result,
         }

@@ -15,6 +15,8 @@ use super::load::{Load, Pace};
 use super::summary::{Answer, ProbedRun, summarise};
 
 const POLL: Duration = Duration::from_millis(50);
+/// How often something is tried again, each time after a longer pause.
+const RETRIES: u32 = 3;
 /// A load ends after so many requests from each client, or so many in all if that is more.
 const MOST_ROUNDS: u32 = 4;
 const ENOUGH_REQUESTS: u32 = 16;
@@ -25,7 +27,16 @@ const APIS: [(&str, bool); 3] =
 pub struct Prober<'a> {
     requester: Requester,
     should_stop: &'a dyn Fn() -> bool,
+    log: &'a dyn Fn(&str, &str),
     pub pace: Pace,
+}
+
+/// What the clients of one load share.
+struct Shared {
+    next_id: AtomicU32,
+    is_over: AtomicBool,
+    /// They start together once this is released.
+    start: RwLock<Instant>,
 }
 
 /// What each client's thread has a copy of.
@@ -45,13 +56,14 @@ impl<'a> Prober<'a> {
         model: &str,
         longest_prompt: u32,
         should_stop: &'a dyn Fn() -> bool,
+        log: &'a dyn Fn(&str, &str),
     ) -> Result<Self, Failure> {
         const FIRST: [u32; 2] = [32, 8];
         let pace = Pace { per_prompt_token: Duration::ZERO, per_output_token: Duration::ZERO };
         let requester =
             Requester { client, model: model.to_owned(), api: APIS[0], added_tokens: 0 };
         let (mut it, mut others) =
-            (Self { requester, should_stop, pace }, APIS.into_iter().skip(1));
+            (Self { requester, should_stop, log, pace }, APIS.into_iter().skip(1));
         let first = loop {
             match (it.send_one(FIRST), others.next()) {
                 (Err(Failure::Unsupported(_)), Some(api)) => it.requester.api = api,
@@ -77,7 +89,26 @@ impl<'a> Prober<'a> {
         Ok(summarise(load, &answers, duration))
     }
 
-    pub fn pause(&self, time: Duration) -> Result<(), Failure> {
+    /// Repeats `attempt` while the server is in passing trouble.
+    pub fn retrying<T>(
+        &self,
+        mut attempt: impl FnMut() -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        for retry in 0..RETRIES {
+            match attempt() {
+                Err(Failure::Passing { error, retry_after }) => {
+                    let pause = Duration::from_secs(1 << retry).max(retry_after);
+                    let again = format!("trying again in {} s, with less load", pause.as_secs());
+                    (self.log)("warning", &format!("{}; {again}", error.brief()));
+                    self.pause(pause)?;
+                }
+                result => return result,
+            }
+        }
+        attempt()
+    }
+
+    fn pause(&self, time: Duration) -> Result<(), Failure> {
         let end = Instant::now().checked_add(time).filter(|&it| it < self.requester.client.end);
         let end = end.ok_or(Failure::OutOfTime)?;
         while Instant::now() < end {
@@ -92,7 +123,8 @@ impl<'a> Prober<'a> {
     }
 
     fn send_one(&self, lengths: [u32; 2]) -> Result<Streamed, Failure> {
-        Ok(self.send(1, move |id, _| (id == 0).then_some(lengths))?.0[0].1)
+        let send = || self.send(1, move |id, _| (id == 0).then_some(lengths));
+        Ok(self.retrying(send)?.0[0].streamed)
     }
 
     /// Has `clients` send requests for as long as `next` gives their lengths. The first failure
@@ -103,22 +135,20 @@ impl<'a> Prober<'a> {
         next: impl Fn(u32, Duration) -> Option<[u32; 2]> + Copy + Send + 'static,
     ) -> Result<(Vec<Answer>, Duration), Failure> {
         let (results, received) = mpsc::channel();
-        let shared =
-            Arc::new((AtomicU32::new(0), AtomicBool::new(false), RwLock::new(Instant::now())));
-        let (_, is_over, start) = &*shared;
-        // They start together once this is released.
-        let mut gate = start.write().expect("nobody else has it yet");
+        let (next_id, is_over) = Default::default();
+        let shared = Arc::new(Shared { next_id, is_over, start: RwLock::new(Instant::now()) });
+        let is_over = &shared.is_over;
+        let mut gate = shared.start.write().expect("nobody else has it yet");
         for _ in 0..clients {
             let (requester, results, shared) =
                 (self.requester.clone(), results.clone(), shared.clone());
             let work = move || {
-                let (ids, is_over, start) = &*shared;
-                let Ok(start) = start.read().map(|it| *it) else { return };
-                let is_over = || is_over.load(Relaxed);
-                while let Some(lengths) =
-                    next(ids.fetch_add(1, Relaxed), start.elapsed()).filter(|_| !is_over())
-                {
-                    _ = results.send(requester.send(lengths, &is_over).map(|it| (lengths, it)));
+                let Ok(start) = shared.start.read().map(|it| *it) else { return };
+                let is_over = || shared.is_over.load(Relaxed);
+                let next = || next(shared.next_id.fetch_add(1, Relaxed), start.elapsed());
+                while let Some(asked @ [input, output]) = next().filter(|_| !is_over()) {
+                    let answer = |streamed| Answer { input, output, streamed };
+                    _ = results.send(requester.send(asked, &is_over).map(answer));
                 }
             };
             if let Err(error) = std::thread::Builder::new().spawn(work) {

@@ -12,8 +12,12 @@ use super::load::Load;
 /// Counts that differ by less than this share are as asked.
 const CLOSE: f64 = 0.01;
 
-/// The lengths that were asked for, and the answer.
-pub type Answer = ([u32; 2], Streamed);
+pub struct Answer {
+    /// The lengths that were asked for.
+    pub input: u32,
+    pub output: u32,
+    pub streamed: Streamed,
+}
 
 /// One load that ran to its end. The names are those of a benchmark table's columns.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -43,8 +47,9 @@ pub struct ProbedRun {
 
 pub fn summarise(load: Load, answers: &[Answer], duration: Duration) -> (ProbedRun, Vec<Warning>) {
     let sum = |of: fn(&Answer) -> u32| answers.iter().map(|it| f64::from(of(it))).sum::<f64>();
-    let asked = [sum(|it| it.0[0]), sum(|it| it.0[1])];
-    let got = [sum(|it| it.1.input_tokens.unwrap_or(it.0[0])), sum(|it| it.1.generated())];
+    let asked = [sum(|it| it.input), sum(|it| it.output)];
+    let got =
+        [sum(|it| it.streamed.input_tokens.unwrap_or(it.input)), sum(|it| it.streamed.generated())];
     let is_off = [0, 1].map(|it| (got[it] / asked[it] - 1.0).abs() > CLOSE);
     // Where they differ, the range is scaled to the mean that the server reported.
     let [[input_min, input_max], [output_min, output_max]] = [0, 1].map(|it| {
@@ -54,12 +59,12 @@ pub fn summarise(load: Load, answers: &[Answer], duration: Duration) -> (ProbedR
     });
     let mean_ms = |of: fn(&Streamed) -> Option<Duration>| {
         stats::mean(&Vec::from_iter(
-            answers.iter().filter_map(|it| Some(of(&it.1)?.as_secs_f64() * 1e3)),
+            answers.iter().filter_map(|it| Some(of(&it.streamed)?.as_secs_f64() * 1e3)),
         ))
     };
     let doubts = [
         (
-            answers.iter().any(|it| it.1.output_tokens.is_none()),
+            answers.iter().any(|it| it.streamed.output_tokens.is_none()),
             "the server reports no `usage`, so each chunk counts as a token",
         ),
         (
@@ -71,7 +76,7 @@ pub fn summarise(load: Load, answers: &[Answer], duration: Duration) -> (ProbedR
             "outputs did not have the lengths asked for, as if `ignore_eos` had no effect; the table has the real mean",
         ),
         (
-            sum(|it| it.1.cached_tokens) > 0.1 * got[0],
+            sum(|it| it.streamed.cached_tokens) > 0.1 * got[0],
             "over a tenth of the prompts' tokens were cached, so TTFT is too low",
         ),
     ];

@@ -45,7 +45,7 @@ struct Body {
     cache_salt: Option<String>,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 struct StreamOptions {
     include_usage: Option<bool>,
     continuous_usage_stats: Option<bool>,
@@ -91,7 +91,7 @@ impl Body {
             ));
         }
         let is_streaming = self.stream == Some(true);
-        if self.stream_options.is_some() && !is_streaming {
+        if self.stream_options.is_some_and(|it| it != StreamOptions::default()) && !is_streaming {
             return Err(Refusal::bad(
                 "stream_options",
                 "stream_options needs `stream` to be true.",
