@@ -54,7 +54,7 @@ fn four_tokens(prompt_tokens: usize) -> String {
 
 #[test]
 fn its_table_has_what_the_server_told_and_the_very_requests_that_it_sent() {
-    let flags = "--max-model-len 700 --kv-cache-dtype fp8 --block-size 32 --api-key hush-hush --record sent.jsonl";
+    let flags = "--max-model-len 700 --kv-cache-dtype fp8 --block-size 32 --max-num-seqs 77 --api-key hush-hush --record sent.jsonl";
     let mut server = Live::start(&format!("{LLAMA} {flags} --served-model-name chat"));
     let (sandbox, url) = (&server.sandbox, &server.urls[0]);
     assert!(sandbox.refusal(&format!("probe {url}")).contains("--api-key"));
