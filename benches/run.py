@@ -91,13 +91,18 @@ def feature(flags: str) -> tuple[Command, Command]:
 
 
 def fleet(router: str) -> tuple[Command, Command]:
-    """A million turns of conversations on 1,000 replicas, beside the same under round-robin."""
+    """A million turns of conversations on 1,000 replicas, beside a million single requests."""
     flags = (
         "--model llama-3.1-8b --gpu h100 --replicas 1000 --num-prompts 250000 --turns 4"
         " --request-rate 2500 --input-len 500..1500 --output-len 64..192 --think-time 5"
     )
-    blind: Command = [SERVESIM, "simulate", *flags.split()]
-    return [*blind, "--router", router], blind
+    return [SERVESIM, "simulate", *flags.split(), "--router", router], generated(1_000_000, 1000)
+
+
+def written(places: Places, flag: str) -> tuple[Command, Command]:
+    """A run that writes files, beside the same without."""
+    plain = generated(200_000, 64)
+    return [*plain, flag, places.scratch / "out"], plain
 
 
 def offload(places: Places) -> tuple[Command, Command]:
@@ -108,13 +113,35 @@ def offload(places: Places) -> tuple[Command, Command]:
     return [*plain, "--kv-offloading-size", "256", "--kv-disk-size", "2000"], plain
 
 
-def plan(places: Places) -> tuple[Command, Command]:
-    ours = "plan --model qwen3-32b-fp8 --gpu h200 --max-gpus 32 --input-len 4000 --output-len 500"
+def plan(places: Places, model: str, checkpoint: str, gpus: str) -> tuple[Command, Command]:
+    """The peer plans for one type of GPU at a time, and gets only the H200."""
+    ours = f"plan --model {model} --gpu {gpus} --max-gpus 32 --input-len 4000 --output-len 500"
     ours += " --request-rate 12 --slo p99_ttft_ms=1000 --slo p99_tpot_ms=25"
-    theirs = "cli default --model-path Qwen/Qwen3-32B-FP8 --total-gpus 32 --system h200_sxm"
+    theirs = f"cli default --model-path {checkpoint} --total-gpus 32 --system h200_sxm"
     theirs += " --backend vllm --isl 4000 --osl 500 --ttft 1000 --tpot 25"
     program = places.peer(*AICONFIGURATOR)
     return [SERVESIM, *ours.split()], [program, *theirs.split()]
+
+
+def plan_chat(places: Places) -> tuple[Command, Command]:
+    """A whole plan, beside one of the peer's replays."""
+    flags = "--model llama-3.3-70b --gpu h100,h200,b200,a100,l40s --speedup 10"
+    flags += " --slo p99_ttft_ms=2000 --slo p99_tpot_ms=50"
+    trace = places.data / "workloads/azure_2023_conv.csv"
+    return [SERVESIM, "plan", *flags.split(), "--workload", trace], replay(places, 1)[1]
+
+
+def plan_agents(places: Places) -> tuple[Command, Command]:
+    flags = (
+        "--model minimax-m2.5 --gpu h200 --turns 10..30 --input-len 30000"
+        " --turn-input-len 2000..4000 --output-len 200..600 --tool-time lognormal:5:1"
+        " --request-rate 0.1 --slo p99_ttft_ms=5000 --slo p99_tpot_ms=50"
+    )
+    return [SERVESIM, "plan", *flags.split()], replay(places, 1)[1]
+
+
+def validate(places: Places) -> tuple[Command, Command]:
+    return [SERVESIM, "validate", places.data / "field/runs.csv"], replay(places, 1)[1]
 
 
 def big_log(places: Places) -> tuple[Command, Command]:
@@ -158,7 +185,13 @@ CASES: dict[str, Callable[[Places], tuple[Command, Command]]] = {
     "least-loaded": lambda _: fleet("least-loaded"),
     "prefix-aware": lambda _: fleet("prefix-aware"),
     "offload": offload,
-    "plan": plan,
+    "out": lambda places: written(places, "--out"),
+    "report": lambda places: written(places, "--report"),
+    "plan": lambda places: plan(places, "qwen3-32b-fp8", "Qwen/Qwen3-32B-FP8", "h200"),
+    "plan-moe": lambda places: plan(places, "gpt-oss-120b", "openai/gpt-oss-120b", "h100,h200"),
+    "plan-chat": plan_chat,
+    "plan-agents": plan_agents,
+    "validate": validate,
     "nccl-log": big_log,
     "trace": lambda places: trace(places, "rank0.pt.trace.json"),
     "trace-gzip": lambda places: trace(places, "rank0.pt.trace.json.gz"),

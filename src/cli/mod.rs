@@ -6,6 +6,7 @@ mod compare;
 mod describe;
 mod executor;
 mod fits;
+mod help;
 mod host;
 mod list;
 mod printer;
@@ -130,7 +131,9 @@ pub fn capture(words: Vec<OsString>, host: &dyn Host, interrupt: &Interrupt) -> 
 }
 
 fn command() -> clap::Command {
-    Cli::command().args_override_self(true).mut_subcommands(Options::configure)
+    Cli::command()
+        .args_override_self(true)
+        .mut_subcommands(|it| help::common_flags_first(Options::configure(it)))
 }
 
 fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {

@@ -184,12 +184,13 @@ fn with_unlimited_memory_the_hit_rate_is_that_of_the_file() {
 #[test]
 fn the_number_of_threads_changes_no_byte_of_a_result() {
     let flags = "simulate --model qwen3-30b-a3b --gpu h200 --dp 2 --replicas 3 --num-prompts 6000 \
-                 --input-len 90..110 --output-len 2..4 --request-rate 3000 --json";
+                 --input-len 90..110 --output-len 2..4 --request-rate 150 --json --out run";
     let [one, three] = ["1", "3"].map(|threads| {
         let sandbox = Sandbox::new();
         let mut command = sandbox.command();
         command.env("RAYON_NUM_THREADS", threads).args(flags.split_whitespace());
-        String::from_utf8(command.assert().success().get_output().stdout.clone()).unwrap()
+        let printed = command.assert().success().get_output().stdout.clone();
+        (printed, sandbox.read("run/series.csv"), sandbox.read("run/requests.csv"))
     });
-    assert_eq!(one, three);
+    assert!(one == three);
 }

@@ -77,10 +77,7 @@ fn its_table_has_what_the_server_told_and_the_very_requests_that_it_sent() {
             .contains("hush")
     );
     let row = &sandbox.rows("runs.csv")[0];
-    assert_eq!(
-        [&*row["model"], &row["engine_version"]],
-        ["meta-llama/Llama-3.1-8B", "0.36.0"]
-    );
+    assert_eq!([&*row["model"], &row["engine_version"]], ["meta-llama/Llama-3.1-8B", "0.36.0"]);
     for flag in
         ["--max-model-len 700", "--kv-cache-dtype fp8", "--block-size 32", "--max-num-seqs 77"]
     {

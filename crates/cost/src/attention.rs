@@ -7,6 +7,7 @@ use servesim_engine::{Batch, Phase};
 use servesim_measure::Work;
 
 use crate::breakdown::{Breakdown, Estimate, Part};
+use crate::memo::Memo;
 use crate::mixer::Mixer;
 use crate::sources::Sources;
 
@@ -15,13 +16,18 @@ const PIECE_BITS: u32 = 3;
 /// The longest prompt whose estimate is remembered.
 const LONGEST_REMEMBERED: u32 = 8192;
 
+/// The requests, tokens, first context and launch of a piece.
+type Start = (u32, u32, u64, bool);
+
 #[derive(Debug, Clone)]
 pub struct Attention {
     mixer: Mixer,
     layers: u64,
     pieces: Vec<Piece>,
-    /// Their indices, by requests, tokens, first context and launch.
-    places: FxHashMap<(u32, u32, u64, bool), usize>,
+    /// Their indices.
+    places: FxHashMap<Start, usize>,
+    /// The estimates at the ends of pieces.
+    pub known: Memo<Start, [Estimate; 2]>,
     /// The latest two in use, which most often serve the next step too: microbatches and a
     /// drafter's passes take turns.
     recent: [usize; 2],
@@ -78,6 +84,7 @@ impl Attention {
             layers: layers.into(),
             pieces: Vec::new(),
             places: FxHashMap::default(),
+            known: Memo::default(),
             recent: [0; 2],
             prompts: Vec::new(),
             breakdown: Breakdown::default(),
@@ -186,17 +193,17 @@ impl Attention {
         let mean = (decode.context / requests).max(1);
         let width = mean.ilog2().saturating_sub(PIECE_BITS);
         let [first, end] = [0, 1].map(|next| (((mean >> width) + next) << width) * requests);
-        let mixer = self.mixer;
+        let (mixer, key) = (self.mixer, (decode.sequences, decode.tokens, first, with_launch));
         let new_piece = || {
             let at = |context| Work {
                 context,
                 pairs: context / requests * u64::from(decode.tokens),
                 ..decode
             };
-            let [start, finish] = [first, end].map(|context| {
-                let operator = mixer.operator(Work::default(), at(context));
-                sources.estimate(&operator, with_launch)
-            });
+            let estimate = |context| {
+                sources.estimate(&mixer.operator(Work::default(), at(context)), with_launch)
+            };
+            let [start, finish] = self.known.get_or(key, || [first, end].map(estimate));
             let evidence = start.evidence.max(finish.evidence).max(Evidence::Interpolated);
             let nanos_per_token =
                 (finish.time.0 as f64 - start.time.0 as f64) / (end - first) as f64;
@@ -210,7 +217,6 @@ impl Attention {
             });
             self.pieces.len() - 1
         };
-        let key = (decode.sequences, decode.tokens, first, with_launch);
         let index = *self.places.entry(key).or_insert_with(new_piece);
         self.recent = [index, self.recent[0]];
         index

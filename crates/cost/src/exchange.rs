@@ -13,7 +13,7 @@ use crate::routing::{ExpertLoad, Routing, Share};
 use crate::sources::Sources;
 
 /// That work in one stage.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Exchange {
     layout: Layout,
     transport: Transport,

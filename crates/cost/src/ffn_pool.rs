@@ -9,7 +9,7 @@ use crate::dispatch::{Leg, Transport};
 use crate::operator::Operator;
 use crate::physics::ACTIVATION;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct FfnPool {
     gpus: u32,
     /// That of the attention GPUs.

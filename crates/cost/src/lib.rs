@@ -21,6 +21,7 @@ mod ffn_pool;
 mod host;
 mod kernels;
 mod links;
+mod memo;
 mod mixer;
 mod model;
 mod operator;

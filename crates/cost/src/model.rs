@@ -69,6 +69,23 @@ impl CostModel {
         }
     }
 
+    /// Shares estimates with `other` from now on, if their kernels take the same times, and says
+    /// whether they do. Copies share them anyway.
+    pub fn share_estimates(&mut self, other: &Self) -> bool {
+        let are_alike = self.all_stages().count() == other.all_stages().count()
+            && self.all_stages().zip(other.all_stages()).all(|(a, b)| a.estimates_as(b));
+        if are_alike {
+            let own = self.stages.iter_mut().chain(self.drafter.as_mut().map(|it| &mut it.0));
+            own.zip(other.all_stages()).for_each(|(own, other)| own.share_estimates(other));
+        }
+        are_alike
+    }
+
+    /// The model's, then the drafter's.
+    fn all_stages(&self) -> impl Iterator<Item = &Stage> {
+        self.stages.iter().chain(self.drafter.as_ref().map(|it| &it.0))
+    }
+
     /// Whether copies can each estimate some of a run's steps, for [`CostModel::absorb`]. With
     /// curves they cannot, as the points used before a refusal would depend on timing.
     pub fn can_be_split(&self) -> bool {
@@ -86,8 +103,7 @@ impl CostModel {
 
     /// What the kernels of one rank have done in the steps so far, summed over stages.
     pub fn activity(&self) -> Activity {
-        let stages = self.stages.iter().chain(self.drafter.as_ref().map(|it| &it.0));
-        stages.map(Stage::activity).fold(Activity::default(), Activity::plus)
+        self.all_stages().map(Stage::activity).fold(Activity::default(), Activity::plus)
     }
 
     /// How often each point of a curve has been used.
@@ -107,7 +123,7 @@ impl CostModel {
 
     fn price_in_parts(&mut self, ranks: &[Batch]) -> Result<StepTime> {
         self.times.clear();
-        let largest = ranks.iter().max_by_key(|batch| batch.tokens()).expect("there is a rank");
+        let largest = largest(ranks);
         let mut spent = Spent::default();
         for stage in &mut self.stages {
             spent = stage.visit(ranks, 1)?;
@@ -122,6 +138,11 @@ impl CostModel {
         let host = ranks.iter().map(|batch| self.preparation(batch, spent)).max();
         Ok(StepTime::pipelined(host.unwrap_or_default(), self.times.iter().copied()))
     }
+}
+
+#[inline]
+fn largest(ranks: &[Batch]) -> &Batch {
+    ranks.iter().max_by_key(|batch| batch.tokens()).expect("there is a rank")
 }
 
 /// `batch` as an encoder sees it: with no causal mask, and a `window` around each token.
@@ -181,29 +202,36 @@ impl StepCost for CostModel {
     }
 
     fn forecast(&mut self, run: &DecodeRun<'_>, times: &mut Forecast) -> u32 {
-        let ([first], &[growing], None) = (run.ranks, run.growing, &self.drafter) else { return 0 };
-        if !self.stages[0].can_forecast() {
+        if self.drafter.is_some() || !self.stages[0].can_forecast() {
             return 0;
         }
         let mut steps = run.steps as usize;
-        let stages = times.reset(self.host.preparation(first), self.stages.len(), steps);
+        let host = run.ranks.iter().map(|batch| self.host.preparation(batch)).max();
+        let stages = times.reset(host.unwrap_or_default(), self.stages.len(), steps);
         for (stage, times) in self.stages.iter_mut().zip(stages) {
-            steps = stage.forecast(first, growing, &mut times[..steps]);
+            steps = match run.ranks {
+                [first] => stage.forecast(first, run.growing[0], &mut times[..steps]),
+                _ => stage.forecast_together(run, &mut times[..steps]),
+            };
         }
         steps as u32
     }
 
     fn commit(&mut self, run: &DecodeRun<'_>, times: &Forecast) {
-        let (first, steps) = (&run.ranks[0], run.steps as usize);
+        let largest = largest(run.ranks);
         for (index, stage) in self.stages.iter_mut().enumerate() {
-            let unmeasured = stage.commit(first, run.growing[0], &times.stage(index)[..steps]);
-            self.coverage.record(first, unmeasured);
+            let times = &times.stage(index)[..run.steps as usize];
+            let unmeasured = match run.ranks {
+                [first] => stage.commit(first, run.growing[0], times),
+                _ => stage.commit_together(run, times),
+            };
+            self.coverage.record(largest, unmeasured);
         }
     }
 
     fn ledger(&self, totals: StepTotals) -> Ledger {
         let (mut ledger, mut host_wait) = (Ledger::default(), totals.host_wait);
-        for stage in self.stages.iter().chain(self.drafter.as_ref().map(|it| &it.0)) {
+        for stage in self.all_stages() {
             stage.write_into(&mut ledger, std::mem::take(&mut host_wait));
         }
         ledger

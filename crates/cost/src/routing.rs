@@ -31,7 +31,7 @@ pub struct Share {
 }
 
 /// The routing of one kind of layer.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Routing {
     active: f64,
     ranks: f64,

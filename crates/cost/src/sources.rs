@@ -106,6 +106,13 @@ impl Sources {
         )
     }
 
+    /// Whether they give the same times, if they are for the same shard.
+    pub(crate) fn are_like(&self, other: &Self) -> bool {
+        let inputs = |it: &Self| (it.backends, it.factors.constants, it.built_in.constants);
+        inputs(self) == inputs(other)
+            && (&self.gpu, &self.measurements) == (&other.gpu, &other.measurements)
+    }
+
     pub(crate) fn transport(&self) -> Transport {
         self.backends.transport
     }

@@ -86,6 +86,19 @@ impl Forecast {
         self.gpu[..stages * steps].chunks_mut(steps)
     }
 
+    /// Has `steps` steps take the same `time`, and returns how many those are.
+    pub fn repeat(&mut self, time: &StepTime, steps: u32) -> u32 {
+        let stages = self.reset(time.host, time.stages.len(), steps as usize);
+        stages.zip(&time.stages).for_each(|(times, &time)| times.fill(time));
+        steps
+    }
+
+    /// Makes each step `factor` times as long, as [`StepTime::scaled`] does.
+    pub fn scale(&mut self, factor: f64) {
+        let times = self.gpu[..self.stages * self.steps].iter_mut().chain([&mut self.host]);
+        times.for_each(|time| *time = scaled(*time, factor));
+    }
+
     /// The GPU times of a stage, by step.
     #[inline]
     pub fn stage(&self, index: usize) -> &[Nanos] {
@@ -135,7 +148,7 @@ impl StepTime {
     /// The same step, `factor` times as long.
     #[must_use]
     pub fn scaled(self, factor: f64) -> Self {
-        let scaled = |time: Nanos| Nanos::from_micros(time.micros() * factor);
+        let scaled = |time| scaled(time, factor);
         Self::pipelined(scaled(self.host), self.stages.into_iter().map(scaled))
     }
 
@@ -144,6 +157,10 @@ impl StepTime {
     pub fn gpu(&self) -> Nanos {
         self.stages.iter().copied().sum()
     }
+}
+
+fn scaled(time: Nanos, factor: f64) -> Nanos {
+    Nanos::from_micros(time.micros() * factor)
 }
 
 /// The time of all steps of all replicas.

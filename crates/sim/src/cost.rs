@@ -22,12 +22,29 @@ impl StepCost for Cost {
     }
 
     fn forecast(&mut self, run: &DecodeRun<'_>, times: &mut Forecast) -> u32 {
-        if let Self::Model(model) = self { model.forecast(run, times) } else { 0 }
+        match self {
+            Self::Linear(linear) => {
+                linear.price(run.ranks).map_or(0, |time| times.repeat(&time, run.steps))
+            }
+            Self::Model(model) => model.forecast(run, times),
+            Self::Slowed(model, factor) => {
+                let steps = model.forecast(run, times);
+                times.scale(*factor);
+                steps
+            }
+        }
     }
 
     fn commit(&mut self, run: &DecodeRun<'_>, times: &Forecast) {
-        if let Self::Model(model) = self {
-            model.commit(run, times);
+        match self {
+            Self::Linear(_) => {}
+            Self::Model(model) => model.commit(run, times),
+            Self::Slowed(model, _) => {
+                // Its ledger has the times before they were slowed.
+                let mut own = Forecast::default();
+                model.forecast(run, &mut own);
+                model.commit(run, &own);
+            }
         }
     }
 

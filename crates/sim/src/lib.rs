@@ -5,6 +5,7 @@
 
 mod bench_dataset;
 mod budget;
+mod cache;
 mod cost;
 mod deployment;
 mod distinct;
@@ -30,6 +31,7 @@ mod text;
 mod timeline;
 
 pub use bench_dataset::BenchDataset;
+pub use cache::LoadCache;
 pub use deployment::{Deployment, DeploymentSummary, Hardware};
 pub use distinct::distinct;
 pub use figures::{Figures, PerFigure};
@@ -56,7 +58,7 @@ pub use out::OutFolder;
 pub use profile::{Embedded, FitErrors, InputFile, LoggedKv, Narrowing, Part, Profile, Target};
 pub use recording::{Recording, Spread};
 pub use run::Simulation;
-pub use scenario::{Given, LoadCache, Scenario};
+pub use scenario::{Given, Scenario};
 pub use series::{PoolSeries, SeriesPoint, TimeSeries};
 pub use servesim_cost::{Activity, Constants, CurveUsage, MissingPoint, Parameter, PowerModel};
 pub use servesim_files::FORMAT_VERSION;

@@ -76,6 +76,10 @@ impl Observer for Recording {
         self.series.next_sample()
     }
 
+    fn sample_after(&self, time: Nanos) -> Option<Nanos> {
+        self.series.sample_after(time)
+    }
+
     fn sample(&mut self, time: Nanos, pools: &[PoolState]) -> Result<()> {
         self.series.sample(time, pools)
     }

@@ -254,6 +254,12 @@ impl Observer for Observers<'_, '_> {
         self.others.iter().map(|it| it.next_sample()).fold(self.last_decision, Nanos::min)
     }
 
+    fn sample_after(&self, time: Nanos) -> Option<Nanos> {
+        self.others
+            .iter()
+            .try_fold(self.last_decision, |next, it| Some(it.sample_after(time)?.min(next)))
+    }
+
     fn sample(&mut self, time: Nanos, pools: &[PoolState]) -> Result<()> {
         if time >= self.last_decision {
             return Err(budget::too_many_decisions());

@@ -1,8 +1,7 @@
 //! A deployment and a load, checked and ready to run.
 
-use std::collections::VecDeque;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use servesim_base::{Interrupt, Result};
 use servesim_engine::Request;
@@ -46,7 +45,7 @@ impl Scenario {
         Given::default().scenario(options)
     }
 
-    fn with(
+    pub(crate) fn with(
         options: &Options,
         profile: Option<&Profile>,
         load: &dyn Fn(&LoadOptions, &Dialect) -> Result<Load>,
@@ -143,29 +142,4 @@ fn both<A: Send, B>(
         let second = second();
         Ok((thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?, second?))
     })
-}
-
-/// The latest few loads, so that many scenarios on one trace read it once.
-#[derive(Debug, Default)]
-pub struct LoadCache(Mutex<VecDeque<(LoadOptions, Dialect, Load)>>);
-
-impl LoadCache {
-    const KEPT: usize = 8;
-
-    /// As [`Scenario::new`].
-    pub fn scenario(&self, options: &Options) -> Result<Scenario> {
-        Scenario::with(options, None, &|options, dialect| self.load(options, dialect))
-    }
-
-    fn load(&self, options: &LoadOptions, dialect: &Dialect) -> Result<Load> {
-        let kept = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((.., load)) = kept().iter().find(|it| it.0 == *options && it.1 == *dialect) {
-            return Ok(load.clone());
-        }
-        let load = Load::new(options, dialect, None)?;
-        let mut kept = kept();
-        kept.truncate(Self::KEPT - 1);
-        kept.push_front((options.clone(), dialect.clone(), load.clone()));
-        Ok(load)
-    }
 }

@@ -111,6 +111,13 @@ impl Observer for TimeSeries {
         self.start + self.interval * (self.samples.len() as u64 + 1)
     }
 
+    fn sample_after(&self, time: Nanos) -> Option<Nanos> {
+        let elapsed = time.excess_over(self.start).0;
+        let doublings = elapsed / FIRST_INTERVAL.0 / MOST_POINTS as u64;
+        let interval = FIRST_INTERVAL * (doublings + 1).next_power_of_two();
+        Some(self.start + interval * (elapsed / interval.0 + 1))
+    }
+
     fn sample(&mut self, _: Nanos, pools: &[PoolState]) -> Result<()> {
         self.samples.push(pools.to_vec());
         if self.samples.len() == MOST_POINTS {

@@ -44,6 +44,8 @@ pub struct Stage {
     gaps: Nanos,
     /// The kernel time of each step's slowest rank, if there are several.
     slowest: Nanos,
+    /// Room for that of each step of a run, and for one rank's.
+    by_step: [Vec<Part>; 2],
     /// What no cell counts: the shared work of microbatches, and the steps of copies on other threads.
     recorded: Breakdown,
 }
@@ -96,12 +98,13 @@ impl Stage {
             sources,
             launcher,
             graphs,
-            by_tokens: Cells::default(),
-            by_mean_tokens: Cells::default(),
+            by_tokens: Cells::with(graphs),
+            by_mean_tokens: Cells::with(graphs),
             by_logits: Cells::default(),
             curved: FxHashMap::default(),
             gaps: Nanos::ZERO,
             slowest: Nanos::ZERO,
+            by_step: Default::default(),
             recorded: Breakdown::default(),
         }
     }
@@ -128,29 +131,52 @@ impl Stage {
         Ok(spent)
     }
 
+    /// Whether its kernels take the same times as those of `other`, whatever their graphs.
+    pub fn estimates_as(&self, other: &Self) -> bool {
+        (&self.shard, &self.exchange) == (&other.shard, &other.exchange)
+            && self.sources.are_like(&other.sources)
+    }
+
+    /// From now on neither this nor `other`, which estimates alike, repeats the other's estimates.
+    pub fn share_estimates(&mut self, other: &Self) {
+        self.by_tokens.known.clone_from(&other.by_tokens.known);
+        self.by_mean_tokens.known.clone_from(&other.by_mean_tokens.known);
+        self.by_logits.known.clone_from(&other.by_logits.known);
+        for (own, other) in
+            self.attention.iter_mut().flat_map(|it| it.iter_mut().zip(&other.attention[0]))
+        {
+            own.known.clone_from(&other.known);
+        }
+    }
+
     pub fn has_curves(&self) -> bool {
         self.sources.has_curves()
     }
 
     /// Whether a run of decode steps changes in nothing but attention's context.
     pub fn can_forecast(&self) -> bool {
-        let is_plain = self.additions.as_ref().is_none_or(|it| !it.touch_decoding());
-        is_plain && self.microbatches.is_none() && !self.has_curves()
+        self.microbatches.is_none() && !self.has_curves()
     }
 
-    /// As in vLLM, the ranks pad to the largest batch if all fit a graph, and else all run eagerly.
-    /// An idle rank runs a dummy token.
-    fn visit_together(&mut self, ranks: &[Batch], uses: u64) -> Result<(Launch, Spent)> {
-        let (graphs, unpadded) = (self.graphs, |batch: &Batch| batch.tokens().max(1));
-        let fits = ranks.iter().map(|batch| graphs.fit(batch));
+    /// How each of the `ranks` runs. As in vLLM, they pad to the largest batch if all fit a graph,
+    /// and else all run eagerly. An idle rank runs a dummy token.
+    #[inline]
+    fn runs_of(&self, ranks: &[Batch]) -> (Launch, impl Fn(&Batch) -> Run + use<>) {
+        let fits = ranks.iter().map(|batch| self.graphs.fit(batch));
         let (launch, padded) = fits.fold((Launch::Graph, 1), |a, b| (a.0.max(b.0), a.1.max(b.1)));
-        let tokens = |batch| if launch == Launch::Eager { unpadded(batch) } else { padded };
+        let tokens =
+            move |it: &Batch| if launch == Launch::Eager { it.tokens().max(1) } else { padded };
         let all: u64 = ranks.iter().map(|batch| u64::from(tokens(batch))).sum();
         let mean_tokens = all.div_ceil(ranks.len() as u64) as u32;
+        (launch, move |batch: &Batch| Run { launch, tokens: tokens(batch), mean_tokens })
+    }
+
+    fn visit_together(&mut self, ranks: &[Batch], uses: u64) -> Result<(Launch, Spent)> {
+        let (launch, run_of) = self.runs_of(ranks);
         let (mut slowest, parts) =
             (Spent::default(), self.microbatches.and_then(|it| it.count(ranks)));
         for (rank, batch) in ranks.iter().enumerate() {
-            let run = Run { launch, tokens: tokens(batch), mean_tokens };
+            let run = run_of(batch);
             let spent = match parts {
                 Some(count) => self.visit_microbatches((rank, batch), run, count, uses),
                 None => self.visit_rank(rank, batch, run, uses)?,

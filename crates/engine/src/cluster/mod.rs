@@ -201,6 +201,12 @@ impl<'a> Cluster<'a> {
         !self.is_coupled && self.pools[ENTRY].max_queued.is_none()
     }
 
+    /// The state of the entry pool, and how full each of its replicas' caches is.
+    pub(crate) fn entry_state(&self) -> (PoolState, Vec<f64>) {
+        let pool = &self.pools[ENTRY];
+        (pool.state(), pool.replicas.iter().map(|it| it.kv_use()).collect())
+    }
+
     /// Adds the totals of a cluster that has run some of its replicas.
     pub(crate) fn absorb(&mut self, part: &Run) {
         let (own, PoolTotals { steps, skipped_steps, decoding, .. }) =

@@ -38,7 +38,7 @@ impl KvCache {
         let mut blocks = (known - 1) / self.config.block_size;
         let mut groups: SmallVec<[Pieces; 1]> = SmallVec::new();
         for group in 0..self.config.groups.len() {
-            let mut found = Pieces::new();
+            let mut found = Pieces::with_capacity(request.shared.len() + 1);
             for (owner, part) in self.keys(request, group).owners(0..blocks) {
                 self.pool.look_up(owner, part, &mut found);
             }

@@ -10,7 +10,9 @@ impl KvCache {
     pub fn stretches(&self, request: &Request, tokens: u32) -> Stretches {
         let blocks = tokens.saturating_sub(self.key_lookahead()) / self.config.block_size;
         let owners = self.keys(request, 0).owners(0..blocks);
-        owners.map(|(owner, blocks)| (owner.origin, blocks)).collect()
+        let mut stretches = Stretches::with_capacity(request.shared.len() + 1);
+        stretches.extend(owners.map(|(owner, blocks)| (owner.origin, blocks)));
+        stretches
     }
 
     /// The blocks at these positions that attention reads from their end on, over all groups.

@@ -1,10 +1,11 @@
 //! A store of KV outside the GPU, which drops the least recently used block first.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+
+use super::list::{Links, List, Node};
 
 /// A prompt as stretches of block positions, in order, each with the request that first had it.
 pub type Stretches = SmallVec<[(u64, Range<u32>); 4]>;
@@ -13,8 +14,8 @@ pub type Stretches = SmallVec<[(u64, Range<u32>); 4]>;
 #[derive(Debug)]
 struct Held {
     start: u32,
-    /// The end of each part that was used at one time, and that time; the nearest end last.
-    parts: SmallVec<[(u32, u64); 1]>,
+    /// The end of each part that was used at one time, and its node; the nearest end last.
+    parts: SmallVec<[(u32, Node); 1]>,
 }
 
 impl Held {
@@ -27,10 +28,36 @@ impl Held {
 pub struct Store {
     capacity: u64,
     used: u64,
-    clock: u64,
     by_origin: FxHashMap<u64, Held>,
-    /// The origin of every part, by its last use.
-    by_age: BTreeMap<u64, u64>,
+    by_age: ByAge,
+}
+
+/// The origin of every part, from the least recently used.
+#[derive(Debug, Default)]
+struct ByAge {
+    list: List,
+    links: Links,
+    origins: Vec<u64>,
+    unused: Vec<Node>,
+}
+
+impl ByAge {
+    fn push(&mut self, origin: u64) -> Node {
+        let node = self.unused.pop().unwrap_or(self.origins.len() as Node);
+        self.origins.resize(self.origins.len().max(node as usize + 1), 0);
+        self.origins[node as usize] = origin;
+        self.links.push_back(&mut self.list, node);
+        node
+    }
+
+    fn remove(&mut self, node: Node) {
+        self.links.remove(&mut self.list, node);
+        self.unused.push(node);
+    }
+
+    fn oldest(&self) -> Option<u64> {
+        self.list.front().map(|node| self.origins[node as usize])
+    }
 }
 
 impl Store {
@@ -68,13 +95,11 @@ impl Store {
                 continue;
             }
             self.used += u64::from(blocks.end.saturating_sub(held.end()));
-            while let Some(&(_, time)) = held.parts.last().filter(|it| it.0 <= blocks.end) {
+            while let Some(&(_, node)) = held.parts.last().filter(|it| it.0 <= blocks.end) {
                 held.parts.pop();
-                self.by_age.remove(&time);
+                self.by_age.remove(node);
             }
-            self.clock += 1;
-            held.parts.push((blocks.end, self.clock));
-            self.by_age.insert(self.clock, *origin);
+            held.parts.push((blocks.end, self.by_age.push(*origin)));
         }
         while self.used > self.capacity {
             self.trim_oldest();
@@ -87,15 +112,14 @@ impl Store {
     }
 
     fn trim_oldest(&mut self) {
-        let oldest = self.by_age.first_entry().expect("every block is in a part");
-        let held = self.by_origin.get_mut(oldest.get()).expect("every part is in a stretch");
+        let origin = self.by_age.oldest().expect("every block is in a part");
+        let held = self.by_origin.get_mut(&origin).expect("every part is in a stretch");
         let floor = held.parts.get(1).map_or(held.start, |&(end, _)| end);
         let dropped = (self.used - self.capacity).min((held.end() - floor).into());
         self.used -= dropped;
         held.parts[0].0 -= dropped as u32;
         if held.end() == floor {
-            held.parts.remove(0);
-            let origin = oldest.remove();
+            self.by_age.remove(held.parts.remove(0).1);
             if held.parts.is_empty() {
                 self.by_origin.remove(&origin);
             }

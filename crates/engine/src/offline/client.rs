@@ -6,18 +6,27 @@ use std::iter::Peekable;
 
 use rustc_hash::FxHashMap;
 use servesim_base::Nanos;
+use slab::Slab;
 
-use crate::Request;
+use crate::{Outcome, Output, Request};
 
 pub struct Client<'a> {
     requests: Peekable<&'a mut dyn Iterator<Item = Request>>,
     max_concurrency: Option<u32>,
     /// Conversations under way. A lone request counts as one.
     open: u64,
-    /// The turns still to come, by the id of the conversation's latest.
-    later_turns: FxHashMap<u64, VecDeque<Request>>,
-    /// When the pause after each of those ends.
-    pauses: BinaryHeap<Reverse<(Nanos, u64)>>,
+    /// The turns still to come of each conversation that has any.
+    later_turns: Slab<VecDeque<Request>>,
+    /// By the id of a turn that is under way, what follows it.
+    next_turns: FxHashMap<u64, NextTurn>,
+    /// When each pause ends, the id of the turn before it, and its place in `later_turns`.
+    pauses: BinaryHeap<Reverse<(Nanos, u64, usize)>>,
+}
+
+struct NextTurn {
+    earliest: Nanos,
+    pause: Nanos,
+    place: usize,
 }
 
 impl<'a> Client<'a> {
@@ -25,8 +34,15 @@ impl<'a> Client<'a> {
         requests: &'a mut dyn Iterator<Item = Request>,
         max_concurrency: Option<u32>,
     ) -> Self {
-        let (open, later_turns, pauses) = Default::default();
-        Self { requests: requests.peekable(), max_concurrency, open, later_turns, pauses }
+        let (open, later_turns, next_turns, pauses) = Default::default();
+        Self {
+            requests: requests.peekable(),
+            max_concurrency,
+            open,
+            later_turns,
+            next_turns,
+            pauses,
+        }
     }
 
     /// Whether what it sends next may depend on when an answer comes.
@@ -49,9 +65,9 @@ impl<'a> Client<'a> {
     /// The request that is due, with `now` as its arrival.
     pub fn send(&mut self, now: Nanos) -> Request {
         let (request, rest) = match self.pauses.peek() {
-            Some(&Reverse((end, previous))) if end <= now => {
+            Some(&Reverse((end, _, place))) if end <= now => {
                 self.pauses.pop();
-                let mut rest = self.later_turns.remove(&previous).unwrap_or_default();
+                let mut rest = self.later_turns.remove(place);
                 (rest.pop_front(), rest)
             }
             _ => {
@@ -65,17 +81,26 @@ impl<'a> Client<'a> {
             }
         };
         let request = request.expect("a request is due");
-        if !rest.is_empty() {
-            self.later_turns.insert(request.id, rest);
+        if let Some(&Request { arrival: earliest, pause: Some(pause), .. }) = rest.front() {
+            let place = self.later_turns.insert(rest);
+            self.next_turns.insert(request.id, NextTurn { earliest, pause, place });
         }
         Request { arrival: now, ..request }
     }
 
-    /// A request is over, whether it finished or not.
-    pub fn answered(&mut self, id: u64, now: Nanos) {
-        let due = |turn: &Request| Some(turn.arrival.max(now + turn.pause?));
-        match self.later_turns.get(&id).and_then(|rest| due(rest.front()?)) {
-            Some(time) => self.pauses.push(Reverse((time.min(Nanos::END_OF_TIME), id))),
+    /// Takes note if a request is over, whether it finished or not.
+    #[inline]
+    pub fn hears(&mut self, output: &Output, now: Nanos) {
+        let (&Output::Finished(Outcome { id, .. }) | &Output::Dropped(Request { id, .. }, _)) =
+            output
+        else {
+            return;
+        };
+        match self.next_turns.remove(&id) {
+            Some(NextTurn { earliest, pause, place }) => {
+                let due = earliest.max(now + pause).min(Nanos::END_OF_TIME);
+                self.pauses.push(Reverse((due, id, place)));
+            }
             None => self.open -= 1,
         }
     }

@@ -2,6 +2,7 @@
 
 mod client;
 mod observer;
+mod worker;
 mod workers;
 
 use servesim_base::{Nanos, Result};
@@ -31,10 +32,10 @@ pub fn run(
 ) -> Result<Run> {
     let mut client = Client::new(load.requests, load.max_concurrency);
     let start = if client.is_done() { Nanos::ZERO } else { client.next_send() };
-    let share = workers::Share::of(&config);
+    let share = worker::Share::of(&config);
     let detail = if observer.wants_steps() { Detail::Steps } else { Detail::Ends };
     let cluster = Cluster::new(ClusterConfig { detail, ..config }, start);
-    let is_observed = observer.wants_steps() || observer.next_sample() != Nanos::NEVER;
+    let is_observed = observer.wants_steps() || observer.sample_after(start).is_none();
     let is_independent = cluster.has_independent_replicas() && !client.awaits_answers();
     let driver = Driver { cluster, client, observer };
     match is_independent && !is_observed && !worker_costs.is_empty() {
@@ -78,11 +79,7 @@ impl Driver<'_, '_> {
     #[inline]
     fn report<T>(&mut self, result: Result<T>) -> Result<T> {
         for (time, output) in self.cluster.outputs() {
-            match &output {
-                Output::Finished(outcome) => self.client.answered(outcome.id, time),
-                Output::Dropped(request, _) => self.client.answered(request.id, time),
-                _ => {}
-            }
+            self.client.hears(&output, time);
             tell(self.observer, &output)?;
         }
         result

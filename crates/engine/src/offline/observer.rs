@@ -19,6 +19,12 @@ pub trait Observer {
         Nanos::NEVER
     }
 
+    /// Its first sample later than `time`, if it can tell in advance. If not, a run that it samples
+    /// keeps to one thread.
+    fn sample_after(&self, _time: Nanos) -> Option<Nanos> {
+        Some(self.next_sample()).filter(|&next| next == Nanos::NEVER)
+    }
+
     /// The state of the entry pool at `time`, then that of the decode pool if there is one.
     fn sample(&mut self, _time: Nanos, _pools: &[PoolState]) -> Result<()> {
         Ok(())

@@ -38,7 +38,7 @@ impl PrefixAware {
         let known = holders.flat_map(|it| it.iter().rev()).filter(|it| replicas.knows_of(it.1));
         let mut found = SmallVec::from_slice(&[replicas.least_loaded()]);
         for replica in known.map(|it| it.0 as usize).filter(|&it| it < replicas.count()) {
-            if found.len() > CANDIDATES {
+            if found.len() > CANDIDATES || found.len() == replicas.count() {
                 break;
             } else if !found.contains(&replica) {
                 found.push(replica);

@@ -7,7 +7,7 @@
 use servesim_base::Nanos;
 
 use crate::SchedulerConfig;
-use crate::scheduler::{Planner, Scheduler, Sequence, Slot};
+use crate::scheduler::{Path, Planner, Scheduler, Sequence, Slot};
 
 /// The settings of TensorRT-LLM's scheduler.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -19,7 +19,7 @@ pub struct TrtllmRules {
 
 impl Planner for TrtllmRules {
     fn plan(&mut self, sched: &mut Scheduler<'_>, now: Nanos) {
-        let mut budget = sched.config.max_num_batched_tokens;
+        let mut budget = sched.config.max_num_batched_tokens - sched.next_decodes().tokens();
         let mut all_generate = true;
         continue_started(sched, &mut budget, |config, sequence, budget| {
             all_generate &= sequence.uncomputed() <= 1;
@@ -44,7 +44,17 @@ impl Planner for TrtllmRules {
         }
     }
 
+    /// Admitting a prompt takes every request's count of blocks, which the fast path puts off.
+    fn continues_after_decodes(&self, sched: &Scheduler<'_>) -> bool {
+        sched.waiting.is_empty() || !sched.below_max_num_seqs()
+    }
+
     fn transfer_headroom(&self, sched: &mut Scheduler<'_>, slot: Slot) -> u64 {
+        let longest = sched.config.peak_blocks(sched.config.max_model_len);
+        let fits_anyway = (sched.holder_count() + 1) * longest <= sched.config.kv.blocks.into();
+        if fits_anyway && !sched.kv.slides() {
+            return 0;
+        }
         sched.leave_fast_path();
         let (config, sequence) = (&sched.config, &sched.sequences[slot]);
         let prompt = config.peak_blocks(sequence.request.input_tokens);
@@ -118,10 +128,13 @@ fn continue_started(
     budget: &mut u32,
     mut tokens_of: impl FnMut(&SchedulerConfig, &Sequence, u32) -> u32,
 ) {
-    let mut next = 0;
+    let mut next = sched.leading_decodes();
     while let Some(&slot) = sched.running.get(next) {
         next += 1;
         let sequence = &sched.sequences[slot];
+        if sequence.path != Path::Planned {
+            continue;
+        }
         let (uncomputed, tokens) =
             (sequence.uncomputed(), tokens_of(&sched.config, sequence, *budget));
         if tokens == 0 {

@@ -85,7 +85,7 @@ impl Planner for VllmRules {
         }
     }
 
-    fn continues_after_decodes(&self) -> bool {
+    fn continues_after_decodes(&self, _: &Scheduler<'_>) -> bool {
         true
     }
 }

@@ -47,9 +47,9 @@ pub trait Planner {
         sched.budget_holds_decodes() && sched.admits_nobody()
     }
 
-    /// Whether steps start with running requests in their order, but for those that are sure to
+    /// Whether the next step starts with running requests in their order, but for those that are sure to
     /// finish, so that [`Planner::plan`] can go on from those that the fast path has put in one.
-    fn continues_after_decodes(&self) -> bool {
+    fn continues_after_decodes(&self, _sched: &Scheduler<'_>) -> bool {
         false
     }
 
@@ -266,6 +266,10 @@ impl<'a> Scheduler<'a> {
     pub fn holders(&self) -> impl Iterator<Item = &Sequence> {
         let slots = self.running.iter().chain(self.transfers.holding.values());
         slots.map(|&slot| &self.sequences[slot])
+    }
+
+    pub fn holder_count(&self) -> u64 {
+        (self.running.len() + self.transfers.holding.len()) as u64
     }
 
     #[inline]

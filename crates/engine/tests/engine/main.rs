@@ -94,6 +94,10 @@ struct Log {
     order: Vec<u64>,
     /// Without steps to report, replicas fast-forward.
     skips_steps: bool,
+    /// The time between samples, if there are to be any.
+    interval: Option<Nanos>,
+    /// Each with how many requests had ended by then.
+    samples: Vec<(Nanos, usize, PoolState)>,
 }
 
 impl Observer for Log {
@@ -107,6 +111,19 @@ impl Observer for Log {
     fn dropped(&mut self, request: &Request, reason: Dropped) -> Result<()> {
         self.dropped.push((request.id, reason));
         self.order.push(request.id);
+        Ok(())
+    }
+
+    fn next_sample(&self) -> Nanos {
+        self.interval.map_or(Nanos::NEVER, |it| it * (self.samples.len() as u64 + 1))
+    }
+
+    fn sample_after(&self, time: Nanos) -> Option<Nanos> {
+        Some(self.interval.map_or(Nanos::NEVER, |it| it * (time.0 / it.0 + 1)))
+    }
+
+    fn sample(&mut self, time: Nanos, pools: &[PoolState]) -> Result<()> {
+        self.samples.push((time, self.order.len(), pools[0]));
         Ok(())
     }
 

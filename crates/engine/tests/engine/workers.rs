@@ -30,12 +30,16 @@ impl StepCost for Counting {
 }
 
 /// The log, the run, and the steps that the workers took.
-fn play(cost: &Counting, workers: usize, timeout: Option<u64>) -> (Log, Result<Run>, u64) {
+fn play(
+    cost: &Counting,
+    workers: usize,
+    [timeout, interval]: [Option<u64>; 2],
+) -> (Log, Result<Run>, u64) {
     let (case, timeout) = (&cost.case, timeout.map(Nanos));
     let entry = case.pool(5, cost.clone(), Random { seed: 3 });
     let config = ClusterConfig { timeout, truncate: false, ..cluster(entry) };
     let (mut copies, mut log) = (vec![cost.clone(); workers], Log::default());
-    log.skips_steps = true;
+    (log.skips_steps, log.interval) = (true, interval.map(Nanos));
     let costs = copies.iter_mut().map(|it| it as &mut (dyn StepCost + Send)).collect();
     let load = Load { requests: &mut case.requests.iter().cloned(), max_concurrency: None };
     let run = offline::run(config, load, costs, &mut log);
@@ -59,12 +63,14 @@ proptest! {
         case in featured_case(),
         (workers, gap) in (1..4usize, 0..40_000u64),
         timeout in option::of(1..400_000u64),
+        interval in option::of(20_000..400_000u64),
     ) {
         let cost = Counting { case: repeated(case, 1200, gap), steps: 0, refuses: None };
-        let (alone, run, _) = play(&cost, 0, timeout);
-        let (split, split_run, steps) = play(&cost, workers, timeout);
+        let (alone, run, _) = play(&cost, 0, [timeout, interval]);
+        let (split, split_run, steps) = play(&cost, workers, [timeout, interval]);
         prop_assert_eq!(alone.order, split.order);
         prop_assert_eq!((alone.outcomes, alone.dropped), (split.outcomes, split.dropped));
+        prop_assert_eq!(alone.samples, split.samples);
         prop_assert!(run == split_run);
         prop_assert!(run.is_err() || run?.pools[0].steps.steps == steps);
     }
@@ -77,7 +83,8 @@ fn the_first_failure_is_the_one_that_one_thread_meets() {
         case.requests[id].input_tokens = tokens;
     }
     let cost = Counting { case, steps: 0, refuses: Some(9) };
-    let [(alone, run, _), (split, split_run, _)] = [0, 3].map(|workers| play(&cost, workers, None));
+    let [(alone, run, _), (split, split_run, _)] =
+        [0, 3].map(|workers| play(&cost, workers, [None; 2]));
     assert_eq!(run.unwrap_err(), split_run.unwrap_err());
     assert_eq!(alone.order, split.order);
 }

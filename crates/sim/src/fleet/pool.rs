@@ -31,7 +31,7 @@ pub struct PoolPlan {
     pub offload: Option<Offload>,
     /// Whether the router picks DP ranks too.
     pub routes_to_ranks: bool,
-    router_delay: Nanos,
+    pub router_delay: Nanos,
     cache_weight: Option<f64>,
     pub(super) max_queued: Option<u32>,
     pub(super) autoscaler: Option<Autoscaler>,

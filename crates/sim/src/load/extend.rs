@@ -103,6 +103,18 @@ impl Load {
         arrivals.check().is_ok().then_some(part)
     }
 
+    /// This `share` of an endless load's first turns, over the same time.
+    pub fn share(&self, share: f64) -> Option<Self> {
+        let mut part = Some(self.clone()).filter(|it| it.max_concurrency.is_none())?;
+        let arrivals = &mut part.generated.arrivals;
+        let Rate::Steady(rate) = &mut arrivals.rate else { return None };
+        *rate *= share;
+        arrivals.count = (arrivals.count as f64 * share).ceil() as u64;
+        arrivals.check().ok()?;
+        part.count = part.generated.count().ok()?;
+        Some(part)
+    }
+
     /// At least `openings` first turns of this load, `speedup` times as fast, from a client that
     /// never gives up. Bursts are smoothed to Poisson's, as they do not change the work; but
     /// conversations get twice the variance, to meet sooner the burst that evicts their histories.

@@ -1,6 +1,7 @@
 //! What studies need to know of a load before they choose what to run.
 
 use servesim_base::{Nanos, Result};
+use servesim_engine::Request;
 use servesim_files::Dialect;
 
 use super::Load;
@@ -22,6 +23,9 @@ pub struct LoadTraits {
     pub has_conversations: bool,
     /// Whether any prompt starts as an earlier one does.
     pub shares_prefixes: bool,
+    /// Whether over three quarters of the prompts' tokens are their own conversations' earlier
+    /// turns. Only [`LoadTraits::of`] looks.
+    pub is_mostly_history: bool,
 }
 
 /// The lengths of a load's typical request, in tokens.
@@ -48,7 +52,8 @@ impl LoadTraits {
         let load = Load::new(options, dialect, None)?;
         let traits = load.traits();
         if traits.shares_prefixes {
-            return Ok((traits, None));
+            let is_mostly_history = history_share(load.requests().take(SAMPLE)) > 0.75;
+            return Ok((Self { is_mostly_history, ..traits }, None));
         }
         let sample = if load.trace.is_some() { usize::MAX } else { SAMPLE };
         let [mut count, mut inputs, mut outputs, mut contexts] = [0.0; 4];
@@ -66,6 +71,17 @@ impl LoadTraits {
     }
 }
 
+/// The share of the prompts' tokens that first appeared earlier in their own conversations.
+fn history_share(requests: impl Iterator<Item = Request>) -> f64 {
+    let (mut history, mut all) = (0, 0);
+    for Request { session, input_tokens, shared, .. } in requests {
+        let common = shared.iter().take_while(|it| it.origin < session).last();
+        history += u64::from(shared.last().map_or(0, |it| it.end) - common.map_or(0, |it| it.end));
+        all += u64::from(input_tokens);
+    }
+    history as f64 / all as f64
+}
+
 impl Load {
     pub fn traits(&self) -> LoadTraits {
         LoadTraits {
@@ -75,6 +91,7 @@ impl Load {
             requests: self.count,
             has_conversations: self.has_conversations,
             shares_prefixes: self.shares_prefixes(),
+            is_mostly_history: false,
         }
     }
 }

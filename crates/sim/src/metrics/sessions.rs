@@ -1,7 +1,6 @@
 //! Results per conversation: how long each took, and when a batch of them was done.
 
-use std::collections::BTreeMap;
-
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use servesim_base::{Nanos, stats};
 use servesim_engine::Outcome;
@@ -42,7 +41,7 @@ pub struct Conversations {
 #[derive(Default)]
 pub struct Sessions {
     /// The start and the end of each, if any has several turns.
-    spans: BTreeMap<u64, (Nanos, Nanos)>,
+    spans: FxHashMap<u64, (Nanos, Nanos)>,
     /// Otherwise the ends alone, if the load is a batch.
     ends_s: Vec<f64>,
 }
@@ -58,7 +57,10 @@ impl Sessions {
     }
 
     pub fn conversations(&self) -> Option<Conversations> {
-        let mut times = Vec::from_iter(self.spans.values().map(|it| (it.1 - it.0).secs()));
+        // In order, as a sum of floats depends on that.
+        let mut spans = Vec::from_iter(&self.spans);
+        spans.sort_unstable_by_key(|it| *it.0);
+        let mut times = Vec::from_iter(spans.iter().map(|(_, it)| (it.1 - it.0).secs()));
         Some(Conversations {
             count: times.len() as u64,
             mean_s: stats::mean(&times)?,

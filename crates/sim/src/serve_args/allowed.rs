@@ -91,7 +91,7 @@ pub fn carry_over(
     for (name, values) in typed.iter().chain(&filed).filter_map(carried).filter(|it| suits(&it.0)) {
         // A router needs the key too, and looks for it in the flag.
         let name = if name.ends_with("_API_KEY") { API_KEY.to_owned() } else { name };
-        let own = engine.get().command_line().other_flag(&name);
+        let own = engine.get().command_line().others.find(&name);
         let Some(own) = own.filter(|_| from == engine || SHARED.contains(&&*plain(&name))) else {
             command
                 .needs

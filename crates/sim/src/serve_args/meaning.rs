@@ -33,7 +33,7 @@ impl Meaning {
 
     fn exactly(line: &'static CommandLine, plain: &str) -> Option<Self> {
         let flag = line.flags.iter().find(|flag| flag.spellings().any(|it| it == plain));
-        flag.map(Self::Modelled).or_else(|| line.other_flag(plain).map(Self::Other))
+        flag.map(Self::Modelled).or_else(|| line.others.find(plain).map(Self::Other))
     }
 
     /// The only flag that starts with `name`. A single word, such as `--device`, is
@@ -43,9 +43,9 @@ impl Meaning {
         if !line.takes_abbreviations || !name.starts_with("--") || !start.contains('-') {
             return None;
         }
-        let continues = |it: String| it.starts_with(&start) && !it.contains(['.', '*']);
-        let modelled = line.flags.iter().filter(|it| it.spellings().any(continues));
-        let others = line.other_flags().filter(|it| continues(plain(it.name)));
+        let continues = |it: &str| it.starts_with(&start) && !it.contains(['.', '*']);
+        let modelled = line.flags.iter().filter(|it| it.spellings().any(|it| continues(&it)));
+        let others = line.others.iter().filter(|it| continues(it.0)).map(|it| it.1);
         only(modelled).map(Self::Modelled).or_else(|| only(others).map(Self::Other))
     }
 
@@ -65,8 +65,8 @@ impl Meaning {
 /// Whether the tables have keys inside the JSON of this setting.
 pub fn has_keys(line: &CommandLine, name: &str) -> bool {
     let start = plain(name) + ".";
-    let modelled = line.flags.iter().flat_map(Flag::spellings);
-    modelled.chain(line.other_flags().map(|it| plain(it.name))).any(|it| it.starts_with(&start))
+    line.flags.iter().flat_map(Flag::spellings).any(|it| it.starts_with(&start))
+        || line.others.iter().any(|it| it.0.starts_with(&start))
 }
 
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {

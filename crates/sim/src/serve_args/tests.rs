@@ -386,8 +386,11 @@ fn the_real_parsers_have_every_flag_that_is_written_or_carried_over() {
             |option| !["enable_expert_parallel"].contains(&option) || engine == Engine::Vllm;
         let written =
             line.flags.iter().filter(|it| it.versions.contains(&newest) && is_written(it.option));
-        let carried =
-            line.other_flags().filter(|it| it.is_carried() && !it.name.starts_with("--rope"));
+        let carried = line
+            .others
+            .iter()
+            .map(|it| it.1)
+            .filter(|it| it.is_carried() && !it.name.starts_with("--rope"));
         let names = written.map(|it| it.name()).chain(carried.map(|it| it.name));
         let flags = names.filter(|it| it.starts_with('-')).filter_map(|it| it.split('.').next());
         assert_eq!(Vec::from_iter(flags.filter(|it| !real.contains(it))), [""; 0], "{engine}");

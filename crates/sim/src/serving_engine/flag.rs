@@ -7,7 +7,7 @@ use servesim_base::{Bytes, Error, Result};
 
 use super::command::Command;
 use super::interface::Server;
-use super::other_flag::Effect;
+use super::other_flag::OtherFlags;
 use super::version::Version;
 use crate::{DeploymentOptions, Options, Role};
 
@@ -38,7 +38,7 @@ pub struct CommandLine {
     /// listed twice is read as its first entry.
     pub flags: &'static [Flag],
     /// The others, as [`other_flag`](super::other_flag) describes them.
-    pub others: &'static [(Effect, &'static str)],
+    pub others: OtherFlags,
     /// From the values of those flags to our options.
     pub read: fn(Values, &Reader) -> Result<Read>,
     /// The reverse. The values start as the options that are set.
@@ -163,7 +163,7 @@ impl Flag {
 
 /// A name without what engines do not agree on: its dashes in front, and `_` for `-`.
 pub fn plain(name: &str) -> String {
-    name.trim_start_matches('-').replace('_', "-")
+    name.trim_start_matches('-').chars().map(|c| if c == '_' { '-' } else { c }).collect()
 }
 
 /// The options that `values` name.

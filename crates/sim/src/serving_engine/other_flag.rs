@@ -9,7 +9,9 @@
 //!
 //! [`Command::set`]: super::Command::set
 
-use super::flag::{CommandLine, plain};
+use std::sync::OnceLock;
+
+use super::flag::plain;
 
 /// NCCL reads these, under every engine.
 const OF_NCCL: &[(Effect, &str)] = &[
@@ -68,15 +70,6 @@ impl OtherFlag {
         Self { name: name.trim_end_matches(['!', '+']), effect, arity, harmless_values }
     }
 
-    fn matches(&self, name: &str) -> bool {
-        let own = plain(self.name);
-        match (own.strip_prefix('*'), own.strip_suffix('*')) {
-            (Some(end), _) => name.ends_with(end),
-            (_, Some(start)) => name.starts_with(start),
-            _ => own == name,
-        }
-    }
-
     /// Its effect with this value. A feature that is switched off has none.
     pub fn effect(&self, value: &str) -> Effect {
         let is_same = |it: &str| {
@@ -97,16 +90,35 @@ impl OtherFlag {
     }
 }
 
-impl CommandLine {
-    pub fn other_flags(&self) -> impl Iterator<Item = OtherFlag> {
-        let lists = self.others.iter().chain(OF_NCCL);
-        lists.flat_map(|&(effect, all)| {
-            all.split_whitespace().map(move |it| OtherFlag::parse(effect, it))
-        })
+/// An engine's lists, which are parsed when they are first needed.
+#[derive(Debug)]
+pub struct OtherFlags {
+    lists: &'static [(Effect, &'static str)],
+    parsed: OnceLock<Vec<(String, OtherFlag)>>,
+}
+
+impl OtherFlags {
+    pub const fn new(lists: &'static [(Effect, &'static str)]) -> Self {
+        Self { lists, parsed: OnceLock::new() }
     }
 
-    pub fn other_flag(&self, name: &str) -> Option<OtherFlag> {
+    /// Each entry, after its [`plain`] name.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, OtherFlag)> {
+        let parse = |&(effect, all): &(Effect, &'static str)| {
+            let entries = all.split_whitespace().map(move |it| OtherFlag::parse(effect, it));
+            entries.map(|it| (plain(it.name), it))
+        };
+        let all = || self.lists.iter().chain(OF_NCCL).flat_map(parse).collect();
+        self.parsed.get_or_init(all).iter().map(|(name, flag)| (name.as_str(), *flag))
+    }
+
+    pub fn find(&self, name: &str) -> Option<OtherFlag> {
         let name = plain(name);
-        self.other_flags().find(|it| it.matches(&name))
+        let matches = |own: &str| match (own.strip_prefix('*'), own.strip_suffix('*')) {
+            (Some(end), _) => name.ends_with(end),
+            (_, Some(start)) => name.starts_with(start),
+            _ => own == name,
+        };
+        self.iter().find(|it| matches(it.0)).map(|it| it.1)
     }
 }

@@ -38,9 +38,15 @@ const MOST_REQUESTS: f64 = 1e6;
 const MOST_STEPS: f64 = 5e7;
 const MOST_TIMES_THE_RUN: f64 = 16.0;
 
+/// From so many replicas, a sample of them is probed first.
+const LARGE_FLEET: u32 = 256;
+const SAMPLE: u32 = 32;
+
 /// How far a verdict is pursued.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
+    /// Only as far as the first probe that lasts long enough and ends with a queue. It may stay unsure.
+    Brief,
     /// Only until it is known whether it is steady. What fails after a surge counts as overloaded.
     SteadyOrNot,
     /// To the end.
@@ -71,14 +77,21 @@ impl Scenario {
     pub(super) fn probe(&self, run: &Summary, depth: Depth) -> Result<Finding> {
         // A trace brings its own surges, and an autoscaler would answer one.
         if !self.load.is_endless() || self.fleet.is_autoscaled() {
-            return self.probe_at(NUDGE, run);
+            return self.probe_at(NUDGE, run, depth);
         }
-        Ok(match self.probe_at(SURGE, run)? {
+        // A part of a fleet has less to fall back on, so what it sustains the whole does.
+        if let Some(part) = self.some_replicas()
+            && let sustained @ Finding::Sustained { .. } =
+                part.probe_at(SURGE, run, Depth::Brief)?
+        {
+            return Ok(sustained);
+        }
+        Ok(match self.probe_at(SURGE, run, depth)? {
             Finding::Overloaded { sustained } if depth == Depth::Whole && self.has_lasted(run) => {
                 Finding::Metastable { sustained }
             }
             surged @ Finding::Overloaded { sustained } if depth == Depth::Whole => {
-                match self.probe_at(NUDGE, run)? {
+                match self.probe_at(NUDGE, run, depth)? {
                     Finding::Sustained { .. } => Finding::Metastable { sustained },
                     Finding::Overloaded { .. } => surged,
                     unclear => unclear,
@@ -98,7 +111,7 @@ impl Scenario {
     }
 
     /// Probes ever longer, with `speedup` times the load, until there is a finding.
-    fn probe_at(&self, speedup: f64, run: &Summary) -> Result<Finding> {
+    fn probe_at(&self, speedup: f64, run: &Summary, depth: Depth) -> Result<Finding> {
         let lifetimes = self.load.period().secs() / run.lifetime_s();
         let takes_one_pass = !self.load.is_endless() && lifetimes >= LIFETIMES_IN_ONE_PASS;
         let one_replica = if takes_one_pass { None } else { self.one_replica() };
@@ -137,9 +150,24 @@ impl Scenario {
             if let Some(finding) = probe.finding() {
                 return Ok(finding);
             }
+            if depth == Depth::Brief && probe.is_long && probe.lateness >= QUEUED {
+                return Ok(Finding::OutOfReach);
+            }
             cost = (probe.openings, probe.summary.num_prompts, probe.summary.steps);
             size = needed(probe.lifetime_s).clamp(GROWTH * cost.0, GROWTH * GROWTH * cost.0);
         }
+    }
+
+    /// A few replicas of a large pool with their share of its conversations, if it has those.
+    fn some_replicas(&self) -> Option<Self> {
+        let mut fleet = self.fleet.clone();
+        let [pool] = &mut fleet.pools[..] else { return None };
+        let replicas = std::mem::replace(&mut pool.deployment.replicas, SAMPLE);
+        // Old news sends more requests the wrong way in a larger pool.
+        let scales = pool.router_delay == Nanos::ZERO && self.load.has_conversations;
+        let load = (scales && replicas >= LARGE_FLEET)
+            .then(|| self.load.share(f64::from(SAMPLE) / f64::from(replicas)))??;
+        Some(Self { options: self.options.clone(), fleet, load })
     }
 
     /// Replicas that take turns at independent requests all fare alike, so one stands for all.

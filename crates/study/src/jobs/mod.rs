@@ -57,6 +57,8 @@ pub(crate) struct Criteria {
     pub must_not_queue: bool,
     /// What its stability has to be.
     pub stability: Required,
+    /// Whether that gets only one probe.
+    pub is_brief: bool,
     /// Whether unchecked pools run at the slow end of their interval.
     pub is_cautious: bool,
 }
@@ -77,6 +79,12 @@ pub type JobResult = Result<RunResult, String>;
 impl Job {
     pub(crate) fn new(options: Options, criteria: Option<Criteria>) -> Self {
         Self { options, criteria }
+    }
+
+    /// The same, but a load that only a far longer probe could settle is not steady.
+    pub(crate) fn brief(mut self) -> Self {
+        self.criteria.iter_mut().for_each(|it| it.is_brief = true);
+        self
     }
 
     /// The files and folders that it reads, which have to travel with it.
@@ -131,8 +139,11 @@ impl Job {
             let most = if needs_probe { Required::Steady } else { Required::NotOverloaded };
             let required = criteria.stability.min(most);
             if required == Required::Steady {
-                let depth =
-                    if criteria.stop_at.is_none() { Depth::Whole } else { Depth::SteadyOrNot };
+                let depth = match (criteria.is_brief, &criteria.stop_at) {
+                    (true, _) => Depth::Brief,
+                    (false, Some(_)) => Depth::SteadyOrNot,
+                    (false, None) => Depth::Whole,
+                };
                 scenario.settle(&mut summary, depth)?;
             }
             let result = watch.read(&summary, required);

@@ -50,6 +50,13 @@ impl<'a> Runner<'a> {
         keys.iter().map(|key| self.results.get(key).cloned().ok_or_else(lost)).collect()
     }
 
+    /// The same for several groups of jobs, in one batch.
+    pub fn run_groups(&mut self, groups: Vec<Vec<Job>>) -> Result<Vec<Vec<JobResult>>> {
+        let counts = Vec::from_iter(groups.iter().map(Vec::len));
+        let mut results = self.run(groups.into_iter().flatten())?.into_iter();
+        Ok(counts.into_iter().map(|count| results.by_ref().take(count).collect()).collect())
+    }
+
     fn execute(&mut self, jobs: &[Job], keys: &[String]) -> Result<()> {
         let state = Mutex::new((&mut self.results, &mut self.journal, Ok(())));
         self.executor.run(jobs, &|index, result| {

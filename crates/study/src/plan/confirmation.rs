@@ -10,7 +10,7 @@ use super::Goal;
 use super::deployment::Deployment;
 use super::spec::SearchSpec;
 use super::traffic::{Trial, thinned};
-use crate::jobs::{Criteria, Job, Metric, Required, RunResult, Target};
+use crate::jobs::{Criteria, Job, JobResult, Metric, Required, RunResult, Target};
 
 /// Runs on different seeds: as many as have this many requests together, within these bounds.
 const REQUESTS_IN_SEEDS: f64 = 32_000.0;
@@ -93,17 +93,30 @@ impl SearchSpec {
 
     /// The next runs of `deployment`: one at first, then as many again as it has had.
     pub(super) fn next_jobs(&self, deployment: &Deployment, runs: &Confirmation) -> Vec<Job> {
+        let done = runs.results.len();
+        let due = done..self.runs_due(runs).min(1.max(2 * done));
+        due.map(|index| self.job(deployment, runs, index)).collect()
+    }
+
+    /// The run at `index` in a round like that of `runs`. It stops once it has failed.
+    pub(super) fn job(&self, deployment: &Deployment, runs: &Confirmation, index: usize) -> Job {
         let mut criteria = self.criteria(true);
         for limit in criteria.stop_at.iter_mut().flatten().filter(|_| self.can_look_closer()) {
             *limit = limit.loosened(if limit.is_on_waits() { LUCK_IN_WAITS } else { LUCK });
         }
-        let done = runs.results.len();
         // Most first runs only rank siblings, so the probe waits until all else has passed.
-        if done == 0 && self.can_look_closer() {
+        if index == 0 && self.can_look_closer() {
             criteria.stability = Required::NotOverloaded;
         }
-        let due = done..self.runs_due(runs).min(1.max(2 * done));
-        due.map(|index| self.confirming(deployment, runs, index, criteria.clone())).collect()
+        self.confirming(deployment, runs, index, criteria)
+    }
+
+    /// The seed after the first, if any, on which one of the `next` runs of a first round failed.
+    pub(super) fn failed_seed(&self, runs: &Confirmation, next: &[JobResult]) -> Option<usize> {
+        let failed = next.iter().position(|it| it.as_ref().is_ok_and(|it| it.failure.is_some()))?;
+        let (seed, done) = (runs.results.len() + failed, runs.results.len());
+        let counts = self.can_look_closer() && runs.round == 0 && done > 0;
+        (counts && seed < self.seeds(runs)).then_some(seed)
     }
 
     /// All the runs that are still due, each to its end.

@@ -173,6 +173,8 @@ impl SearchSpec {
             Role::Prefill if traffic.is_independent() => &["auto"],
             Role::Prefill => &["prefix-aware"],
             _ if traffic.is_independent() => &["auto", "least-loaded", "prefix-aware"],
+            // The others would compute most of a conversation again on each replica.
+            _ if traffic.traits.is_mostly_history => &["prefix-aware", "session"],
             _ if traffic.traits.has_conversations => {
                 &["prefix-aware", "session", "least-loaded", "auto"]
             }

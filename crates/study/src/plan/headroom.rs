@@ -55,7 +55,7 @@ impl SearchSpec {
         let short = Criteria { least_lifetimes: 1.0, stability, ..self.criteria(true) };
         let stride = LEVELS_PER_DOUBLING / 4;
         let mut searches = Vec::from_iter(confirmed.iter().map(|it| {
-            Bisection::new(-self.levels_to(&it.deployment, MOST_USAGE)..=0, -stride, stride)
+            Bisection::new(-self.levels_to(&it.deployment, MOST_USAGE)..=-1, -stride, stride)
         }));
         let job = |index, value| self.first_job(&at(index, value), short.clone());
         Bisection::find_all(&mut searches, runner, job, passes)?;
@@ -68,7 +68,7 @@ impl SearchSpec {
         let job = |index: usize, value| {
             let (deployment, first) = (at(index, value), &confirmed[index].runs.results[0]);
             let trial = Trial { prompts: first.num_prompts, ..Trial::FIRST };
-            Job::new(self.sampled(&deployment, first, trial), Some(self.criteria(true)))
+            Job::new(self.sampled(&deployment, first, trial), Some(self.criteria(true))).brief()
         };
         Bisection::find_all(&mut searches, runner, job, passes)?;
         Ok(searches.iter().map(|it| it.passed.unwrap_or(0)).enumerate().map(headroom).collect())
@@ -89,7 +89,8 @@ impl SearchSpec {
         runner: &mut Runner,
     ) -> Result<Option<String>> {
         let failing = headroom.failing_level.map(|level| deployment.at(level));
-        let results = runner.run(failing.map(|it| self.first_job(&it, self.criteria(false))))?;
+        let results =
+            runner.run(failing.map(|it| self.first_job(&it, self.criteria(false)).brief()))?;
         let result = results.into_iter().flatten().next();
         Ok(result.map(|result| format!("with more load, {}", self.failure(&result))))
     }

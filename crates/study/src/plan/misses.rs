@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use servesim_base::{Error, Result};
-use servesim_sim::Role;
+use servesim_sim::{Role, Stability};
 
 use super::Goal;
 use super::candidate::SearchCandidate;
@@ -13,7 +13,7 @@ use super::replica::ReplicaConfig;
 use super::space::product;
 use super::spec::SearchSpec;
 use super::traffic::LEVELS_PER_DOUBLING;
-use crate::jobs::{Metric, Runner};
+use crate::jobs::{Criteria, Metric, Required, Runner};
 
 /// The pairs of pools that are tried, at most.
 const PAIRS: usize = 24;
@@ -29,19 +29,18 @@ impl SearchSpec {
         runner: &mut Runner,
     ) -> Result<Vec<SearchCandidate<'a>>> {
         let deployments = self.largest(configs);
-        let jobs = deployments.iter().map(|it| self.first_job(it, self.criteria(false)));
-        let results = runner.run(jobs)?;
+        let criteria = self.criteria(false);
+        let stability = criteria.stability.min(Required::NotOverloaded);
+        let unprobed = Criteria { stability, ..criteria.clone() };
+        let results =
+            runner.run(deployments.iter().map(|it| self.first_job(it, unprobed.clone())))?;
         let refusal = results.iter().find_map(|result| result.clone().err());
         let ran = deployments.into_iter().zip(results).filter_map(|(deployment, run)| {
             let mut miss = SearchCandidate::new(deployment);
             miss.runs.results.push(run.ok()?);
             Some(miss)
         });
-        let mut misses = Vec::from_iter(ran);
-        misses.sort_by(|a, b| self.distance(a).total_cmp(&self.distance(b)));
-        let mut families = BTreeSet::new();
-        misses.retain(|it| families.insert(it.deployment.family()));
-        misses.truncate(top);
+        let mut misses = self.nearest_when_probed(ran.collect(), top, runner)?;
 
         // One that passed this run failed on another seed, which is the miss to show.
         for SearchCandidate { deployment, runs, .. } in &mut misses {
@@ -55,6 +54,33 @@ impl SearchSpec {
             return Err(refusal.map_or_else(|| self.too_few_gpus(), Error::new));
         }
         Ok(misses)
+    }
+
+    /// The nearest of `top` families. A probe takes longer than the run, and can only move a miss
+    /// further off, so only those that would be shown get one.
+    fn nearest_when_probed<'a>(
+        &self,
+        misses: Vec<SearchCandidate<'a>>,
+        top: usize,
+        runner: &mut Runner,
+    ) -> Result<Vec<SearchCandidate<'a>>> {
+        let is_sure = |it: &SearchCandidate| it.runs.results[0].stability != Stability::Unsure;
+        let mut misses = Vec::from_iter(misses.into_iter().map(|it| (is_sure(&it), it)));
+        loop {
+            misses.sort_by(|a, b| self.distance(&a.1).total_cmp(&self.distance(&b.1)));
+            let mut families = BTreeSet::new();
+            let heads = misses.iter_mut().filter(|it| families.insert(it.1.deployment.family()));
+            let mut heads = Vec::from_iter(heads.take(top));
+            if heads.iter().all(|it| it.0) {
+                return Ok(heads.iter().map(|it| it.1.clone()).collect());
+            }
+            heads.retain(|it| !it.0);
+            let jobs =
+                heads.iter().map(|it| self.first_job(&it.1.deployment, self.criteria(false)));
+            for (result, (is_probed, it)) in runner.run(jobs)?.into_iter().zip(heads) {
+                (*is_probed, it.runs.results[0]) = (true, result.map_err(Error::new)?);
+            }
+        }
     }
 
     /// One that is merely too slow is nearer than any that cannot keep up or drops requests.

@@ -17,6 +17,8 @@ use crate::jobs::Runner;
 
 /// The pools kept of each role, type of GPU and variant.
 const KEPT: usize = 3;
+/// Only the best is kept of those that cost this many times as much as one on other GPUs.
+const FAR_DEARER: f64 = 1.5;
 /// The ways to divide the GPUs between two pools that are tried.
 const SPLITS: usize = 2;
 
@@ -56,12 +58,23 @@ impl SearchSpec {
             it.role != Role::Aggregated && !it.is_too_slow && least_gpus(it) < self.max_gpus
         }));
         usable.sort_by_key(|it| least_gpus(it));
-        let mut pools = Vec::new();
-        for wave in usable.chunk_by(|a, b| least_gpus(a) == least_gpus(b)) {
-            let hopeful = wave.iter().copied().filter(|&it| self.has_place(&pools, &hope(it)));
-            let open = |it| Open { config: it, hardest: *self.values(it).start(), easiest: None };
-            let hopeful = Vec::from_iter(hopeful.map(open));
-            let passed = hopeful.iter().zip(self.screen(&hopeful, runner)?);
+        // Pools of different kinds do not bear on each other, so their waves run together.
+        let mut kinds: Vec<Vec<&ReplicaConfig>> = Vec::new();
+        for config in usable {
+            match kinds.iter_mut().find(|it| are_of_a_kind(it[0], config)) {
+                Some(kind) => kind.push(config),
+                None => kinds.push(vec![config]),
+            }
+        }
+        let waves = kinds.iter().map(|it| it.chunk_by(|a, b| least_gpus(a) == least_gpus(b)));
+        let (mut waves, mut pools) = (Vec::from_iter(waves), Vec::new());
+        loop {
+            let wave = Vec::from_iter(waves.iter_mut().filter_map(Iterator::next).flatten());
+            if wave.is_empty() {
+                break;
+            }
+            let open = Vec::from_iter(wave.iter().filter_map(|it| self.open(it, &pools)));
+            let passed = open.iter().zip(self.screen(&open, runner)?);
             pools.extend(passed.filter_map(|(it, value)| Some(self.point(it.config, value?))));
         }
         pools.sort_by(|a, b| {
@@ -76,16 +89,37 @@ impl SearchSpec {
         Ok(best)
     }
 
+    /// The values at which `config` would have a place among the `pools` so far, if there are any.
+    fn open<'a>(&self, config: &'a ReplicaConfig, pools: &[Screened]) -> Option<Open<'a>> {
+        let values = self.values(config);
+        let has_place = |&value: &i32| self.has_place(pools, &self.point(config, value));
+        let easiest = values.clone().take_while(has_place).last()?;
+        let easiest = Some(easiest).filter(|it| it < values.end());
+        // Bursts and targets keep all pools about equally far below what their steps allow.
+        let usage = |(pool, level): Screened| self.usage(pool, level);
+        let is_telling = |it: &&Screened| it.0.config.role == config.role && it.0.replicas > 2;
+        let most = pools.iter().filter(is_telling).filter_map(|&it| usage(it)).reduce(f64::max);
+        let is_likely = |&value: &i32| usage(self.point(config, value)) <= most;
+        let likely = most.and_then(|_| values.clone().find(is_likely));
+        let guess = likely.into_iter().chain(easiest).min();
+        Some(Open { config, hardest: *values.start(), guess, easiest })
+    }
+
     /// Whether too few families among `others` are of this pool's kind and at least as good.
     fn has_place(&self, others: &[Screened], pool: &Screened) -> bool {
-        let ours = pool.0.config;
         let rivals = others.iter().filter(|other| {
-            let theirs = other.0.config;
-            (theirs.role, &theirs.gpu_name) == (ours.role, &ours.gpu_name)
-                && self.expense(other) <= self.expense(pool)
-                && theirs.shared == ours.shared
+            self.expense(other) <= self.expense(pool)
+                && are_of_a_kind(other.0.config, pool.0.config)
         });
-        BTreeSet::from_iter(rivals.map(|other| other.0.config.family)).len() < KEPT
+        let is_far_cheaper = |other: &Screened| {
+            let (ours, theirs) = (pool.0.config, other.0.config);
+            (theirs.role == ours.role && theirs.gpu_name != ours.gpu_name)
+                && FAR_DEARER * self.expense(other).0 < self.expense(pool).0
+        };
+        // There may be too few of the cheaper GPUs.
+        let is_outclassed = self.gpu_limits.is_empty() && others.iter().any(is_far_cheaper);
+        let kept = if is_outclassed { 1 } else { KEPT };
+        BTreeSet::from_iter(rivals.map(|other| other.0.config.family)).len() < kept
     }
 
     /// The lower the better. Of two that cost the same, a pipeline comes second.
@@ -118,4 +152,8 @@ impl SearchSpec {
         deployments.truncate(SPLITS);
         deployments
     }
+}
+
+fn are_of_a_kind(a: &ReplicaConfig, b: &ReplicaConfig) -> bool {
+    (a.role, &a.gpu_name) == (b.role, &b.gpu_name) && a.shared == b.shared
 }

@@ -37,7 +37,9 @@ const IDEAL_BLOCKS: u32 = 1 << 28;
 pub struct Open<'a> {
     pub config: &'a ReplicaConfig,
     pub hardest: i32,
-    /// Where to start and go no further, if a sibling of the config has shown where that is.
+    /// Where to start, if other configs have shown a likely place.
+    pub guess: Option<i32>,
+    /// Where to stop, if others have made the rest pointless.
     pub easiest: Option<i32>,
 }
 
@@ -80,11 +82,11 @@ impl SearchSpec {
         Some(self.demand()? * Traffic::factor(level) / (config.most_rate? * f64::from(replicas)))
     }
 
-    fn search(&self, Open { config, hardest, easiest }: Open) -> Bisection {
+    fn search(&self, Open { config, hardest, guess, easiest }: Open) -> Bisection {
         let range = hardest..=easiest.unwrap_or(*self.values(config).end());
         let pool = self.point(config, hardest).0;
-        match (easiest, self.goal) {
-            (Some(easiest), _) => Bisection::new(range, easiest, 1),
+        match (guess, self.goal) {
+            (Some(guess), _) => Bisection::new(range, guess, 1),
             (None, Goal::Capacity) if self.usage(pool, 0).is_none() => {
                 let guess = self.traffic.busy_level(pool.replicas);
                 Bisection::new(range, -guess, LEVELS_PER_DOUBLING)
@@ -101,6 +103,16 @@ impl SearchSpec {
             (Goal::Capacity, _) => ((config.counts.len() - 1) / 2, -value),
         };
         (Pool::new(config, config.counts[index]), level)
+    }
+
+    /// The same as a deployment.
+    pub(super) fn deployment_at<'a>(
+        &self,
+        config: &'a ReplicaConfig,
+        value: i32,
+    ) -> Deployment<'a> {
+        let (pool, level) = self.point(config, value);
+        Deployment { pools: vec![pool], level }
     }
 
     /// The value that a deployment of one pool stands at.

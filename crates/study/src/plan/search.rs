@@ -12,10 +12,11 @@ use super::confirmation::Verdict;
 use super::deployment::Deployment;
 use super::replica::ReplicaConfig;
 use super::screen::Open;
+use super::shortlist::Bars;
 use super::spec::SearchSpec;
 use super::traffic::{HIGHEST_LEVEL, Traffic};
 use crate::jobs::Statistic::Mean;
-use crate::jobs::{Metric, Runner};
+use crate::jobs::{Job, Metric, Runner};
 
 /// A winner that uses more of a target than this is worth trying with other settings.
 const TIGHT: f64 = 0.5;
@@ -31,6 +32,8 @@ pub struct Search<'a, 'r> {
     candidates: Vec<SearchCandidate<'a>>,
     /// The deployments that got longer runs, each with the figure that tells it from the others.
     looked_at: Vec<(Deployment<'a>, f64)>,
+    /// By family of one pool, the value below which a member has last failed its screen.
+    failed_below: BTreeMap<usize, i32>,
     /// Whether a winner has been tried above its estimate.
     has_reached: bool,
     /// Whether the best on each type of GPU is confirmed.
@@ -48,23 +51,19 @@ impl<'a, 'r> Search<'a, 'r> {
         let mut candidates = Vec::from_iter(whole.map(hopeful));
         let pairs = spec.pairs(configs, runner)?;
         candidates.extend(pairs.into_iter().map(SearchCandidate::new));
-        let (looked_at, has_reached, has_winners) = Default::default();
-        Ok(Self { spec, runner, candidates, looked_at, has_reached, has_winners })
+        let (looked_at, failed_below, has_reached, has_winners) = Default::default();
+        Ok(Self { spec, runner, candidates, looked_at, failed_below, has_reached, has_winners })
     }
 
     /// The confirmed deployments that the answer may show, best first.
     pub fn finalists(mut self) -> Result<Vec<SearchCandidate<'a>>> {
         let spec = self.spec;
-        // What a batch costs shows only once it has run, so then no family is ruled out.
-        let top = if spec.pays_by_the_batch() { usize::MAX } else { spec.top };
         // The winners come first, as they show how much effort the others deserve.
         self.settle(1)?;
         self.has_winners = true;
-        let shortlist = self.settle(top)?;
+        let shortlist = self.settle(spec.families_to_settle())?;
         let mut finalists = Vec::from_iter(shortlist.iter().map(|&it| self.candidates[it].clone()));
-        for finalist in finalists.iter_mut().filter(|it| it.deployment.pools[0].offloads) {
-            self.drop_needless_offload(finalist)?;
-        }
+        self.drop_needless_offload(&mut finalists)?;
         finalists.sort_by(|a, b| spec.compare(a, b));
         if spec.deadline.is_some() {
             let spent = |it: &SearchCandidate| {
@@ -105,8 +104,14 @@ impl<'a, 'r> Search<'a, 'r> {
         let doubtful = shortlisted(&|it| it.stage == Stage::Doubtful);
         if !unscreened.is_empty() {
             self.screen(&self.with_promising_siblings(&unscreened))?;
+        } else if self.has_winners && siblings.is_empty() && untried.len() + open.len() > 0 {
+            // Runners-up seldom displace each other, so they need not take turns.
+            self.confirm(&Vec::from_iter(BTreeSet::from_iter(untried.into_iter().chain(open))))?;
         } else if !untried.is_empty() {
             self.confirm(&untried)?;
+        } else if !siblings.is_empty() && open.contains(&0) && self.has_one_run(0) {
+            // Its second seed may rule them all out.
+            self.confirm(&[0])?;
         } else if !siblings.is_empty() {
             self.screen(&siblings)?;
         } else if !open.is_empty() {
@@ -122,6 +127,10 @@ impl<'a, 'r> Search<'a, 'r> {
     /// The best so far, once it has passed its screen.
     fn winner(&self) -> Option<&SearchCandidate<'a>> {
         self.candidates.first().filter(|it| it.stage == Stage::Running)
+    }
+
+    fn has_one_run(&self, place: usize) -> bool {
+        self.candidates[place].runs.results.len() == 1
     }
 
     fn report(&self) {
@@ -155,13 +164,15 @@ impl<'a, 'r> Search<'a, 'r> {
     /// `chosen`, and those of their families that might beat the family's best so far.
     fn with_promising_siblings(&self, chosen: &[usize]) -> Vec<usize> {
         let family = |it: &SearchCandidate| it.deployment.pools[0].config.family;
-        let mut bests = self.bests();
-        bests.retain(|&own, _| chosen.iter().any(|&place| family(&self.candidates[place]) == own));
+        let chosen_families =
+            BTreeSet::from_iter(chosen.iter().map(|&it| family(&self.candidates[it])));
+        let (bests, bars) = (self.bests(), self.bars());
         let hopeful = self.places(|it| {
-            let value = self.spec.value_of(&it.deployment);
+            let (own, value) = (family(it), self.spec.value_of(&it.deployment));
             it.stage == Stage::Unscreened
-                && self.is_of_interest(it.deployment.pools[0].config, value)
-                && bests.get(&family(it)).is_some_and(|&best| value < best)
+                && chosen_families.contains(&own)
+                && bars.is_of_interest(it.deployment.pools[0].config, value)
+                && bests.get(&own).or(self.failed_below.get(&own)).is_some_and(|&it| value < it)
         });
         BTreeSet::from_iter(hopeful.iter().chain(chosen).copied()).into_iter().collect()
     }
@@ -185,17 +196,28 @@ impl<'a, 'r> Search<'a, 'r> {
         (0..self.candidates.len()).filter(|&place| is_wanted(&self.candidates[place])).collect()
     }
 
-    /// Siblings mostly end up alike, so each is first tried just beyond its family's best.
+    /// Beside the winners, a large family is quicker to place by one member than to rule out by all.
+    fn bars(&self) -> Bars<'_> {
+        let top = match self.has_winners {
+            false => 1,
+            true if self.spec.has_large_families() => usize::MAX,
+            true => self.spec.families_to_settle(),
+        };
+        Bars::new(self.spec, &self.candidates, top)
+    }
+
+    /// Each is first tried at the easiest value that would get it shown, where most fail. Siblings
+    /// mostly end up alike, so that is also beyond their family's best.
     fn screen(&mut self, chosen: &[usize]) -> Result<()> {
-        let (spec, bests) = (self.spec, self.bests());
+        let (spec, bests, bars) = (self.spec, self.bests(), self.bars());
         let open = Vec::from_iter(chosen.iter().map(|&place| {
             let deployment = &self.candidates[place].deployment;
             let (config, hardest) = (deployment.pools[0].config, spec.value_of(deployment));
-            let easiest = bests.get(&config.family).map(|&best| {
-                let mut easier = (hardest..best).rev();
-                easier.find(|&value| self.is_of_interest(config, value)).unwrap_or(hardest)
-            });
-            Open { config, hardest, easiest }
+            let (best, end) = (bests.get(&config.family), *spec.values(config).end());
+            let last = best.map_or(end, |best| hardest.max(best - 1));
+            let shown = (hardest..=last).rev().find(|&value| bars.is_of_interest(config, value));
+            let easiest = Some(shown.unwrap_or(last)).filter(|&it| best.is_some() || it < end);
+            Open { config, hardest, guess: easiest, easiest }
         }));
         let is_worthwhile = Vec::from_iter(open.iter().map(|it| self.is_worth_screening(it)));
         let worthwhile = open.iter().zip(&is_worthwhile).filter(|it| *it.1).map(|it| *it.0);
@@ -203,6 +225,8 @@ impl<'a, 'r> Search<'a, 'r> {
         for (index, Open { config, easiest, .. }) in open.into_iter().enumerate() {
             let passed = if is_worthwhile[index] { passes.next().flatten() } else { None };
             let next = easiest.map(|it| it + 1).filter(|it| spec.values(config).contains(it));
+            self.failed_below
+                .extend(next.filter(|_| passed.is_none()).map(|it| (config.family, it)));
             let it = &mut self.candidates[chosen[index]];
             match (passed, next) {
                 (Some(value), _) => *it = at(spec, config, value),
@@ -213,20 +237,10 @@ impl<'a, 'r> Search<'a, 'r> {
         Ok(())
     }
 
-    /// Until the winners are known, only a value that could win on its GPUs is of interest.
-    fn is_of_interest(&self, config: &ReplicaConfig, value: i32) -> bool {
-        let hope = at(self.spec, config, value).deployment;
-        let mut running = self.candidates.iter().filter(|it| it.stage == Stage::Running);
-        let best = running.find(|it| it.deployment.gpu() == hope.gpu()).map(|it| &it.deployment);
-        self.has_winners
-            || best.is_none_or(|it| self.spec.objective(&hope) <= self.spec.objective(it))
-    }
-
     /// A large family that cannot win is not tuned further once a member has passed its screen.
-    fn is_worth_screening(&self, &Open { config, easiest, .. }: &Open) -> bool {
+    fn is_worth_screening(&self, &Open { config, .. }: &Open) -> bool {
         let mut running = self.candidates.iter().filter(|it| it.stage == Stage::Running);
-        let has_passed =
-            easiest.is_some() && running.any(|it| it.deployment.family() == [config.family]);
+        let has_passed = running.any(|it| it.deployment.family() == [config.family]);
         !(self.has_winners && self.spec.has_large_families() && has_passed)
     }
 
@@ -234,10 +248,34 @@ impl<'a, 'r> Search<'a, 'r> {
     fn confirm(&mut self, chosen: &[usize]) -> Result<()> {
         let jobs = chosen.iter().map(|&place| &self.candidates[place]);
         let jobs = Vec::from_iter(jobs.map(|it| self.spec.next_jobs(&it.deployment, &it.runs)));
-        let counts = Vec::from_iter(jobs.iter().map(Vec::len));
-        let mut results = self.runner.run(jobs.into_iter().flatten())?.into_iter();
-        for (&place, count) in chosen.iter().zip(counts) {
-            self.spec.learn(&mut self.candidates[place], results.by_ref().take(count).collect());
+        let mut hard_seeds = Vec::new();
+        for (&place, results) in chosen.iter().zip(self.runner.run_groups(jobs)?) {
+            let it = &mut self.candidates[place];
+            let seed = self.spec.failed_seed(&it.runs, &results);
+            hard_seeds.extend(seed.map(|seed| (it.clone(), seed)));
+            self.spec.learn(it, results);
+        }
+        hard_seeds.iter().try_for_each(|(failed, seed)| self.try_siblings_on(failed, *seed))
+    }
+
+    /// A seed on which one deployment `failed` is the quickest way to rule out those like it.
+    fn try_siblings_on(&mut self, failed: &SearchCandidate, seed: usize) -> Result<()> {
+        let spec = self.spec;
+        let size = |it: &Deployment| Vec::from_iter(it.pools.iter().map(|pool| pool.replicas));
+        let key = |it: &SearchCandidate| (it.deployment.family(), size(&it.deployment));
+        let siblings = self.places(|it| {
+            let is_early = it.runs.round == 0 && it.runs.results.len() <= seed;
+            it.stage <= Stage::Unscreened && is_early && key(it) == key(failed)
+        });
+        let job = |&place: &usize| spec.job(&self.candidates[place].deployment, &failed.runs, seed);
+        let results = self.runner.run(siblings.iter().map(job))?;
+        for (place, result) in siblings.into_iter().zip(results) {
+            let Some(miss) = result.ok().filter(|it| it.failure.is_some()) else { continue };
+            let it = &mut self.candidates[place];
+            let stage = it.stage;
+            it.runs.results = vec![miss];
+            spec.fall_back(it);
+            it.stage = it.stage.max(stage);
         }
         Ok(())
     }
@@ -286,23 +324,34 @@ impl<'a, 'r> Search<'a, 'r> {
         Ok(is_higher)
     }
 
-    /// Takes offload away from a finalist that passes without it.
-    fn drop_needless_offload(&mut self, finalist: &mut SearchCandidate) -> Result<()> {
-        let (mut plain, mut runs) = (finalist.deployment.clone(), finalist.runs.again());
-        plain.pools[0].offloads = false;
-        while self.spec.verdict(&runs) == Verdict::Open {
-            let results = self.runner.run(self.spec.next_jobs(&plain, &runs))?;
-            let Ok(results) = Result::<Vec<_>, _>::from_iter(results) else { break };
-            runs.results.extend(results);
-        }
-        if self.spec.verdict(&runs) == Verdict::Met {
-            (finalist.deployment, finalist.runs, finalist.stage) = (plain, runs, Stage::Running);
+    /// Takes offload away from the finalists that pass without it.
+    fn drop_needless_offload(&mut self, finalists: &mut [SearchCandidate]) -> Result<()> {
+        let spec = self.spec;
+        let offloading = finalists.iter_mut().filter(|it| it.deployment.pools[0].offloads);
+        let mut trials = Vec::from_iter(offloading.map(|finalist| {
+            let (mut plain, runs) = (finalist.deployment.clone(), finalist.runs.again());
+            plain.pools[0].offloads = false;
+            (finalist, plain, runs)
+        }));
+        while !trials.is_empty() {
+            let jobs = trials.iter().map(|(_, plain, runs)| spec.next_jobs(plain, runs));
+            let jobs = jobs.map(|jobs| jobs.into_iter().map(Job::brief).collect());
+            let mut results = self.runner.run_groups(jobs.collect())?.into_iter();
+            trials.retain_mut(|(finalist, plain, runs)| {
+                let next = Result::<Vec<_>, _>::from_iter(results.next().into_iter().flatten());
+                let Ok(next) = next else { return false };
+                runs.results.extend(next);
+                if spec.verdict(runs) == Verdict::Met {
+                    (finalist.deployment, finalist.runs) = (plain.clone(), runs.clone());
+                    finalist.stage = Stage::Running;
+                }
+                spec.verdict(runs) == Verdict::Open
+            });
         }
         Ok(())
     }
 }
 
 fn at<'a>(spec: &SearchSpec, config: &'a ReplicaConfig, value: i32) -> SearchCandidate<'a> {
-    let (pool, level) = spec.point(config, value);
-    SearchCandidate::new(Deployment { pools: vec![pool], level })
+    SearchCandidate::new(spec.deployment_at(config, value))
 }

@@ -136,6 +136,7 @@ impl SearchSpec {
                 && self.traffic.is_closed_loop()
                 && self.targets.iter().all(Target::is_on_decoding),
             stability: if is_batch { Required::Nothing } else { Required::Steady },
+            is_brief: false,
             is_cautious: true,
         }
     }

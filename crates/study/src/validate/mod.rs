@@ -153,7 +153,8 @@ pub fn validate(benchmarks: &[Benchmark], on_done: &(dyn Fn() + Sync)) -> Valida
             predicted: predicted.ok(),
         }
     };
-    let points: Vec<_> = benchmarks.par_iter().enumerate().map(point).collect();
+    // One at a time, as the long runs stand together.
+    let points: Vec<_> = benchmarks.par_iter().with_max_len(1).enumerate().map(point).collect();
     let summary = ValidationSummary {
         overall: Score::of(&points.iter().collect::<Vec<_>>()),
         by_model: groups(&points, |point| &point.model),

@@ -74,7 +74,7 @@ impl Planner for Sglang {
     }
 
     fn transfer_headroom(&self, sched: &mut Scheduler<'_>, _: Slot) -> u64 {
-        match sched.holders().count() as u64 {
+        match sched.holder_count() {
             // A lone request is never kept waiting.
             0 => 0,
             others => (others + 1) * sched.kv.blocks_to_add(self.rules.reserved_decode_tokens),

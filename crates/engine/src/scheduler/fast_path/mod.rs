@@ -134,7 +134,7 @@ impl Scheduler<'_> {
     pub(super) fn prepare_decodes(&mut self, planner: &mut dyn Planner) -> bool {
         if self.config.fast_path && self.decodes[self.turn].in_flight == self.shape.lag {
             let only_decodes = planner.only_decodes(self);
-            let may_mix = planner.continues_after_decodes() && self.cannot_preempt();
+            let may_mix = planner.continues_after_decodes(self) && self.cannot_preempt();
             let has_all = (only_decodes || may_mix) && self.join(may_mix);
             let is_whole = only_decodes && has_all && self.decoding > 0;
             if may_mix || is_whole && self.next_decodes_fit() {
@@ -177,7 +177,7 @@ impl Scheduler<'_> {
     ) {
         self.turn = self.in_flight[0].decodes;
         if self.decodes[self.turn].has_exit() {
-            self.leave_at_exit(planner.continues_after_decodes());
+            self.leave_at_exit(planner.continues_after_decodes(self));
         }
         let decodes = &mut self.decodes[self.turn];
         let last = std::mem::replace(&mut decodes.last_output, end);

@@ -1,26 +1,35 @@
 //! The distinct adapters of a step.
 
 #[derive(Debug, Default)]
-pub struct AdapterSet(Vec<u16>);
+pub struct AdapterSet {
+    /// One for each adapter, up to the highest so far.
+    bits: Vec<u64>,
+    len: u32,
+}
 
 impl AdapterSet {
     /// Adds the adapters of some requests, and returns how many it then has.
     #[inline(never)]
     pub fn add(&mut self, adapters: impl Iterator<Item = Option<u16>>) -> u16 {
         for adapter in adapters.flatten() {
-            if let Err(place) = self.0.binary_search(&adapter) {
-                self.0.insert(place, adapter);
+            let (word, bit) = (usize::from(adapter / 64), 1 << (adapter % 64));
+            if word >= self.bits.len() {
+                self.bits.resize(word + 1, 0);
             }
+            self.len += u32::from(self.bits[word] & bit == 0);
+            self.bits[word] |= bit;
         }
-        self.0.len().try_into().unwrap_or(u16::MAX)
+        self.len.try_into().unwrap_or(u16::MAX)
     }
 
     #[inline]
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.bits.clear();
+        self.len = 0;
     }
 
     pub fn copy_from(&mut self, other: &Self) {
-        self.0.clone_from(&other.0);
+        self.bits.clone_from(&other.bits);
+        self.len = other.len;
     }
 }

@@ -8,6 +8,7 @@ use crate::serving_engine::flag::Form::{Choice, Largest, Off, On, Text, Value};
 use crate::serving_engine::flag::{
     self, AS_STORED, CONFIG_FILE, CommandLine, Flag, Read, Reader, TUNING, Values, flag,
 };
+use crate::serving_engine::other_flag::OtherFlags;
 use crate::serving_engine::{Server, Version};
 use crate::{PolicyName, SpeculativeMethod};
 
@@ -36,7 +37,7 @@ const POOLS: &str = "pools";
 const COPIES_ENCODER: &str = "copies_encoder";
 const GB: Bytes = Bytes(1_000_000_000);
 
-pub const COMMAND_LINE: CommandLine = CommandLine {
+pub static COMMAND_LINE: CommandLine = CommandLine {
     program: &["python3", "-m", "sglang.launch_server", "--model-path"],
     launchers: &[
         &["sglang", "serve"],
@@ -48,7 +49,7 @@ pub const COMMAND_LINE: CommandLine = CommandLine {
     image_serves: false,
     variables: &["SGL"],
     flags: FLAGS,
-    others: OTHERS,
+    others: OtherFlags::new(OTHERS),
     read,
     write,
     takes_abbreviations: true,

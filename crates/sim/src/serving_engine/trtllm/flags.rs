@@ -9,6 +9,7 @@ use crate::serving_engine::flag::Form::{Choice, Largest, Off, On, Text, Value};
 use crate::serving_engine::flag::{
     self, CONFIG_FILE, CommandLine, Flag, Read, Reader, Values, flag,
 };
+use crate::serving_engine::other_flag::OtherFlags;
 use crate::serving_engine::{Server, Version};
 
 /// The default tokens per block, which its size of the KV cache is converted with.
@@ -33,14 +34,14 @@ const GRAPH_REQUESTS: &str = "graph_requests";
 /// Whether it is a server of a prefill or decode pool.
 const IS_OF_POOL: &str = "is_of_pool";
 
-pub const COMMAND_LINE: CommandLine = CommandLine {
+pub static COMMAND_LINE: CommandLine = CommandLine {
     program: &["trtllm-serve"],
     launchers: &[&["trtllm-serve", "serve"], &["trtllm-serve"], &["tensorrt_llm.commands.serve"]],
     image: "tensorrt-llm/release",
     image_serves: false,
     variables: &["TRTLLM_", "TLLM_"],
     flags: FLAGS,
-    others: OTHERS,
+    others: OtherFlags::new(OTHERS),
     read,
     write,
     takes_abbreviations: false,

@@ -8,6 +8,7 @@ use crate::serving_engine::flag::Form::{Choice, Largest, Negatable, On, Text, Va
 use crate::serving_engine::flag::{
     self, AS_STORED, CONFIG_FILE, CommandLine, Flag, Read, Reader, TUNING, Values, flag,
 };
+use crate::serving_engine::other_flag::OtherFlags;
 use crate::serving_engine::{Server, Version};
 use crate::{Role, SpeculativeMethod};
 
@@ -29,14 +30,14 @@ const NO_VIDEOS: &str = "no_videos";
 const POOLS: &str = "pools";
 const NONE_ALLOWED: &[(&str, &str)] = &[("0", "true"), ("*", TUNING)];
 
-pub const COMMAND_LINE: CommandLine = CommandLine {
+pub static COMMAND_LINE: CommandLine = CommandLine {
     program: &["vllm", "serve"],
     launchers: &[&["vllm", "serve"], &["vllm.entrypoints.openai.api_server"], &["dynamo.vllm"]],
     image: "vllm/vllm-openai",
     image_serves: true,
     variables: &["VLLM_"],
     flags: FLAGS,
-    others: OTHERS,
+    others: OtherFlags::new(OTHERS),
     read,
     write,
     takes_abbreviations: true,
