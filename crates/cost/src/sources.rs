@@ -75,7 +75,10 @@ impl Sources {
         let tables =
             measurements.operators.iter().map(|file| UserTable::new(&file.data, shard, gpu));
         let operators = calls::one_of_each(shard, gpu, backends.transport);
-        let kernels = KernelTables::new(&operators, shard, (gpu, backends), &measurements.kernels);
+        let kernels = match &measurements.kernels[..] {
+            [] => KernelTables::built_in(&operators, shard, gpu, backends),
+            files => Arc::new(KernelTables::new(&operators, shard, (gpu, backends), files)),
+        };
         let [built_in, factors] =
             [built_in, constants].map(|it| Factors::new(it, shard, gpu, backends.months_old));
         let mut this = Self {
@@ -83,7 +86,7 @@ impl Sources {
             backends,
             layout: shard.layout,
             user_tables: tables.collect(),
-            kernels: Arc::new(kernels),
+            kernels,
             absorbed: Vec::new(),
             factors,
             built_in,

@@ -5,6 +5,7 @@ mod choice;
 mod held_out;
 mod limits;
 mod neighbours;
+mod recent;
 mod shapes;
 
 use rustc_hash::FxHashMap;

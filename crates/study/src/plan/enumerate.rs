@@ -1,7 +1,9 @@
 //! Every replica config that the spec allows, that fits in memory and that an engine can start.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use rayon::prelude::*;
 use servesim_base::limits::within;
 use servesim_base::{Error, Result};
 use servesim_model::{Gpu, Layout};
@@ -17,19 +19,53 @@ const SEQUENCE_CAPS: [&str; 2] = ["auto", "64"];
 /// Up to here every number of replicas is tried, and beyond it every 1.6% or so.
 const EVERY_COUNT: u32 = 64;
 
+/// A config that has yet to be checked.
+struct Choice {
+    config: ReplicaConfig,
+    /// It comes once with each.
+    routings: Arc<[Options]>,
+    /// Whether it only adds a feature to another, so that its refusal says nothing.
+    is_optional: bool,
+}
+
 impl SearchSpec {
     /// The configs, in a fixed order. If a whole deployment cannot be made of them, says why.
     pub(super) fn configs(&self) -> Result<Vec<ReplicaConfig>> {
-        check_choices(self.space.combinations())?;
-        let (variants, mut choices) = (self.space.variants()?, 0);
+        let choices = self.choices()?;
+        let checked = choices.par_iter().map(|it| self.checked(it.config.clone()));
         let (mut configs, mut refusals, mut families) = (Vec::new(), Vec::new(), Vec::new());
+        for (checked, choice) in Vec::from_par_iter(checked).into_iter().zip(&choices) {
+            let (config, own) = match checked {
+                Ok(checked) => checked,
+                Err(error) => {
+                    refusals.extend((!choice.is_optional).then_some((choice.config.layout, error)));
+                    continue;
+                }
+            };
+            let family = families.iter().position(|it| *it == own).unwrap_or(families.len());
+            families.extend((family == families.len()).then_some(own));
+            for routing in choice.routings.iter() {
+                let (tuning, order) = (config.tuning.overridden_by(routing), configs.len());
+                configs.push(ReplicaConfig { tuning, order, family, ..config.clone() });
+            }
+        }
+        let has = |role| configs.iter().any(|config: &ReplicaConfig| config.role == role);
+        if has(Role::Aggregated) || has(Role::Prefill) && has(Role::Decode) {
+            return Ok(configs);
+        }
+        Err(self.why_none(refusals))
+    }
+
+    fn choices(&self) -> Result<Vec<Choice>> {
+        check_choices(self.space.combinations())?;
+        let (variants, mut count, mut choices) = (self.space.variants()?, 0, Vec::new());
         for &role in &self.roles {
-            let (tunings, routings) = (self.tunings(role)?, self.routings(role)?);
+            let (tunings, routings) = (self.tunings(role)?, Arc::<[_]>::from(self.routings(role)?));
             for (name, gpu) in self.gpus(role)? {
                 let price = self.price(&gpu)?;
                 let layouts = self.space.layouts(role, &self.model, &gpu)?;
-                choices += layouts.len() * variants.len() * tunings.len() * routings.len();
-                check_choices(choices)?;
+                count += layouts.len() * variants.len() * tunings.len() * routings.len();
+                check_choices(count)?;
                 for (layout, shared) in product(&layouts, &variants) {
                     let counts = self.counts(role, &gpu, *layout)?;
                     let features = self.features(role, *layout);
@@ -54,24 +90,13 @@ impl SearchSpec {
                             counts: counts.clone(),
                             is_too_slow: false,
                         };
-                        match self.checked(config, &mut families) {
-                            Ok(config) => configs.extend(routings.iter().map(|it| ReplicaConfig {
-                                tuning: config.tuning.overridden_by(it),
-                                ..config.clone()
-                            })),
-                            Err(_) if featured.contains(tuning) => {}
-                            Err(error) => refusals.push((*layout, error)),
-                        }
+                        let (routings, is_optional) = (routings.clone(), featured.contains(tuning));
+                        choices.push(Choice { config, routings, is_optional });
                     }
                 }
             }
         }
-        configs.iter_mut().enumerate().for_each(|(order, config)| config.order = order);
-        let has = |role| configs.iter().any(|config: &ReplicaConfig| config.role == role);
-        if has(Role::Aggregated) || has(Role::Prefill) && has(Role::Decode) {
-            return Ok(configs);
-        }
-        Err(self.why_none(refusals))
+        Ok(choices)
     }
 
     /// The refusal of the layout that had the most room.
@@ -92,11 +117,7 @@ impl SearchSpec {
     }
 
     /// Refuses a config that would not start, and fills in what its resolving shows.
-    fn checked(
-        &self,
-        mut config: ReplicaConfig,
-        families: &mut Vec<Family>,
-    ) -> Result<ReplicaConfig> {
+    fn checked(&self, mut config: ReplicaConfig) -> Result<(ReplicaConfig, Family)> {
         let server = config.server()?;
         let deployment = Deployment::in_pool(config.role, &server)?;
         if server.parallel.ffn_gpus.is_none() {
@@ -147,9 +168,7 @@ impl SearchSpec {
             formats: summary.weight_formats.zip(summary.kv_cache_dtype),
             drafts: summary.num_speculative_tokens,
         };
-        config.family = families.iter().position(|it| *it == family).unwrap_or(families.len());
-        families.extend((config.family == families.len()).then_some(family));
-        Ok(config)
+        Ok((config, family))
     }
 
     /// Every choice of token budget and sequence cap. A pool with one job needs no trade-off.

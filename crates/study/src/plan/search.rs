@@ -133,13 +133,24 @@ impl<'a, 'r> Search<'a, 'r> {
         self.candidates[place].runs.results.len() == 1
     }
 
+    /// Names the best that is confirmed, or else what is being tried.
     fn report(&self) {
-        let Some(SearchCandidate { deployment, .. }) = self.winner() else { return };
-        let gpus = deployment.gpus(self.spec.spares);
-        self.runner.progress(&match self.spec.goal {
-            Goal::Cheapest => format!("trying {gpus} GPUs"),
-            Goal::Capacity => format!("trying {:.3} x the load", Traffic::factor(deployment.level)),
-        });
+        let spec = self.spec;
+        let size = |SearchCandidate { deployment, .. }: &SearchCandidate| match spec.goal {
+            Goal::Cheapest => {
+                let on = deployment.gpu().map(|gpu| format!(" {gpu}")).unwrap_or_default();
+                format!("{}{on} GPUs", deployment.gpus(spec.spares))
+            }
+            Goal::Capacity => format!("{:.3} x the load", Traffic::factor(deployment.level)),
+        };
+        let is_met = |it: &&SearchCandidate| {
+            it.stage == Stage::Running && spec.verdict(&it.runs) == Verdict::Met
+        };
+        match (self.candidates.iter().find(is_met), self.winner()) {
+            (Some(best), _) => self.runner.progress(&format!("best so far: {}", size(best))),
+            (None, Some(hope)) => self.runner.progress(&format!("trying {}", size(hope))),
+            (None, None) => {}
+        }
     }
 
     /// The shortlisted without a run, and the winner's equals, one of which may leave more room.
