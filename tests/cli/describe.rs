@@ -11,6 +11,16 @@ fn each_shell_is_told_of_commands_and_flags() {
 }
 
 #[test]
+fn help_starts_with_the_flags_that_most_people_need() {
+    let help = Sandbox::new().text("plan -h");
+    let first = help.split("\n\n").find(|it| it.starts_with("Options:")).unwrap();
+    assert!(
+        ["--model ", "--gpu ", "--request-rate ", "--slo "].iter().all(|it| first.contains(it))
+    );
+    assert!(!first.contains("--block-size") && help.contains("--block-size"));
+}
+
+#[test]
 fn the_schema_has_each_options_type_and_spellings() {
     let options = &json("schema")["properties"];
     assert_eq!(options["tp"]["type"], "integer");

@@ -64,6 +64,7 @@ mod serve_args;
 mod server_settings;
 mod sglang;
 mod shell;
+mod shortcuts;
 mod simulate;
 mod speculation;
 mod stability;

@@ -32,9 +32,9 @@ fn texts(list: &Value) -> Vec<String> {
 
 fn run(flags: &[String]) -> Value {
     let options = Options::from_flags(flags.iter().map(String::as_str).chain(LOAD)).unwrap();
-    let summary =
-        Scenario::new(&options).unwrap_or_else(|error| panic!("{flags:?}: {error}")).run();
-    serde_json::to_value(summary.unwrap()).unwrap()
+    let scenario = Scenario::new(&options).unwrap_or_else(|error| panic!("{flags:?}: {error}"));
+    // Finding its stability would take a hundred times as long.
+    serde_json::to_value(scenario.simulation().run_unsettled().unwrap()).unwrap()
 }
 
 fn servers(result: &Value) -> Vec<&Value> {

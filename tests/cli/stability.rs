@@ -34,6 +34,16 @@ fn an_overloaded_run_says_how_much_is_sustained_by_any_number_of_replicas() {
 }
 
 #[test]
+fn conversations_on_a_large_fleet_get_the_verdict_of_its_capacity() {
+    // Each replica has one slot, and so takes 50 turns or 25 conversations a second.
+    let fleet = "--replicas 256 --max-num-seqs 1 --output-len 2 --turns 2 --think-time 0.01 \
+                 --router least-loaded --num-prompts 100";
+    for (each, verdict) in [(18, "steady"), (40, "overloaded")] {
+        assert_eq!(run(&format!("{fleet} --request-rate {}", 256 * each))["stability"], verdict);
+    }
+}
+
+#[test]
 fn a_load_at_capacity_is_unsure() {
     let result = run("--request-rate 100 --num-prompts 50");
     assert_eq!(

@@ -103,13 +103,12 @@ impl Tokenizer {
         (options.add_special_tokens, options.padding, options.truncation) =
             (special, Override::Off, Override::Off);
         let encodings = real.encode(text, &options).wait().map_err(Error::new)?;
-        Ok(encodings.iter().flat_map(|it| it.ids()).map(|&token| token.into()).collect())
+        Ok(encodings.iter().flat_map(|it| it.ids()).copied().collect())
     }
 
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         let (_, real) = self.real.as_ref().ok_or_else(|| Error::new("there is no tokenizer"))?;
-        let tokens = Vec::from_iter(ids.iter().map(|&id| id.into()));
-        real.decode(&tokens, &DecodeOptions::default()).map_err(Error::new)
+        real.decode(ids, &DecodeOptions::default()).map_err(Error::new)
     }
 
     /// The space before a token of a reply, if it has one, its word, and its id.

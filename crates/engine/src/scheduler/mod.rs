@@ -17,6 +17,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use servesim_base::{Nanos, Result};
 use slab::Slab;
 
@@ -252,14 +253,18 @@ impl<'a> Scheduler<'a> {
     /// The ids and tokens of the latest step that had any.
     pub fn scheduled(&self) -> Vec<(u64, u32)> {
         let Some(step) = self.in_flight.back() else { return Vec::new() };
-        let members = &self.decodes[step.decodes].members;
-        let decodes = members.iter().map(|it| (it.slot, it.id, self.shape.tokens));
-        let planned = step.entries.iter().map(|it| (it.slot, it.id, it.tokens));
-        let mut all = Vec::from_iter(decodes.chain(planned));
-        if !members.is_empty() {
-            all.sort_by_cached_key(|it| self.running.iter().position(|&slot| slot == it.0));
+        // The planner's order stands, and members go where they are among the running requests.
+        let places = FxHashMap::from_iter(self.running.iter().zip(0..));
+        let (mut all, mut entries) = (Vec::new(), step.entries.iter().peekable());
+        for member in &self.decodes[step.decodes].members {
+            let is_earlier = |it: &&Entry| places.get(&it.slot) < places.get(&member.slot);
+            all.extend(
+                std::iter::from_fn(|| entries.next_if(is_earlier)).map(|it| (it.id, it.tokens)),
+            );
+            all.push((member.id, self.shape.tokens));
         }
-        all.into_iter().map(|(_, id, tokens)| (id, tokens)).collect()
+        all.extend(entries.map(|it| (it.id, it.tokens)));
+        all
     }
 
     /// The requests that hold blocks.

@@ -25,8 +25,8 @@ use servesim_engine::offline::{self, Load};
 use servesim_engine::router::RoundRobin;
 use servesim_engine::{
     Batch, ClusterConfig, DecodeRun, Detail, Dropped, Fcfs, Forecast, FrontEnd, Observer, Outcome,
-    PoolConfig, Priority, ReplicaConfig, Request, Router, Rules, Run, SchedulerConfig, Step,
-    StepCost, StepTime,
+    PoolConfig, PoolState, Priority, ReplicaConfig, Request, Router, Rules, Run, SchedulerConfig,
+    Step, StepCost, StepTime,
 };
 
 /// The same cases on every run, and no files left behind.

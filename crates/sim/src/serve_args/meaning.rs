@@ -32,7 +32,7 @@ impl Meaning {
     }
 
     fn exactly(line: &'static CommandLine, plain: &str) -> Option<Self> {
-        let flag = line.flags.iter().find(|flag| flag.spellings().any(|it| it == plain));
+        let flag = line.spellings().find(|it| it.0 == plain).map(|it| it.1);
         flag.map(Self::Modelled).or_else(|| line.others.find(plain).map(Self::Other))
     }
 
@@ -65,8 +65,8 @@ impl Meaning {
 /// Whether the tables have keys inside the JSON of this setting.
 pub fn has_keys(line: &CommandLine, name: &str) -> bool {
     let start = plain(name) + ".";
-    line.flags.iter().flat_map(Flag::spellings).any(|it| it.starts_with(&start))
-        || line.others.iter().any(|it| it.0.starts_with(&start))
+    let modelled = line.spellings().map(|it| it.0);
+    modelled.chain(line.others.iter().map(|it| it.0)).any(|it| it.starts_with(&start))
 }
 
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {

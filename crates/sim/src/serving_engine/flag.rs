@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use servesim_base::{Bytes, Error, Result};
 
@@ -37,6 +38,8 @@ pub struct CommandLine {
     /// The settings that are modelled. One table serves both reading and writing, and a name
     /// listed twice is read as its first entry.
     pub flags: &'static [Flag],
+    /// Their [`plain`] spellings, once they have been needed.
+    pub spellings: OnceLock<Vec<(String, &'static Flag)>>,
     /// The others, as [`other_flag`](super::other_flag) describes them.
     pub others: OtherFlags,
     /// From the values of those flags to our options.
@@ -73,6 +76,13 @@ impl From<DeploymentOptions> for Read {
 }
 
 impl CommandLine {
+    /// Every [`plain`] spelling of a modelled setting.
+    pub fn spellings(&self) -> impl Iterator<Item = (&str, &'static Flag)> {
+        let own = |flag: &'static Flag| flag.spellings().map(move |it| (it, flag));
+        let all = self.spellings.get_or_init(|| self.flags.iter().flat_map(own).collect());
+        all.iter().map(|(name, flag)| (name.as_str(), *flag))
+    }
+
     /// The flag that names a config file.
     pub fn config_flag(&self) -> &'static str {
         self.flags.iter().find(|it| it.option == CONFIG_FILE).map_or("", Flag::name)

@@ -114,9 +114,9 @@ impl OtherFlags {
 
     pub fn find(&self, name: &str) -> Option<OtherFlag> {
         let name = plain(name);
-        let matches = |own: &str| match (own.strip_prefix('*'), own.strip_suffix('*')) {
-            (Some(end), _) => name.ends_with(end),
-            (_, Some(start)) => name.starts_with(start),
+        let matches = |own: &str| match own.as_bytes() {
+            [b'*', end @ ..] => name.as_bytes().ends_with(end),
+            [start @ .., b'*'] => name.as_bytes().starts_with(start),
             _ => own == name,
         };
         self.iter().find(|it| matches(it.0)).map(|it| it.1)

@@ -124,8 +124,8 @@ impl SearchSpec {
         let thin = winner.targets.iter().filter(|it| it.is_thin && winner.meets_slo);
         warnings.extend(thin.map(|SloStatus { target, margin, .. }| {
             let message = format!(
-                "in a bad run {target} is met by {:.0}%, which is less than the model's own error; \
-                 benchmark this deployment before you commit, or plan with --headroom",
+                "in a bad run {target} is met with {:.0}% to spare, which is less than the model's own \
+                 error; benchmark this deployment before you commit, or plan with --headroom",
                 100.0 * margin
             );
             Warning::new(WarningKind::ThinMargin, message)

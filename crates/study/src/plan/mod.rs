@@ -16,6 +16,7 @@ mod features;
 mod headroom;
 mod layouts;
 mod misses;
+mod offload;
 mod options;
 mod pairs;
 mod pareto;

@@ -149,7 +149,7 @@ fn read_cache_config(
     told.gpu_memory_utilization = label("gpu_memory_utilization").and_then(|it| it.parse().ok());
     told.gpu_memory_utilization.take_if(|it| !(0.01..=1.0).contains(it));
     let dtype = |it: &str| ["fp8", "nvfp4"].into_iter().find(|name| it.starts_with(name));
-    told.kv_cache_dtype = label("cache_dtype").and_then(|it| dtype(&it)).map(str::to_owned);
+    told.kv_cache_dtype = label("cache_dtype").and_then(dtype).map(str::to_owned);
     let engines =
         BTreeSet::from_iter(all.iter().filter_map(|it| label_in(it, "engine"))).len() as u32;
     told.dp = Some(engines).filter(|&it| it > 1 && given.replicas.is_none());

@@ -35,10 +35,10 @@ impl Scheduler<'_> {
         if decodes.next_due <= last {
             let (ahead, mut least_room) = (self.shape.extra_slots() + last, u32::MAX);
             for it in &mut decodes.members {
-                if let Some(late) = (it.known + ahead).checked_sub(it.due) {
-                    let new = if late < size { 1 } else { late / size + 1 };
-                    (entries, it.due) = (entries + new, it.due + new * size);
-                }
+                // Which of them are due is a toss-up, so the usual case has no branch.
+                let short = (it.known + ahead + 1).saturating_sub(it.due);
+                let new = if short <= size { short.min(1) } else { short.div_ceil(size) };
+                (entries, it.due) = (entries + new, it.due + new * size);
                 least_room = least_room.min(it.due - it.known);
             }
             decodes.next_due = least_room - self.shape.extra_slots();

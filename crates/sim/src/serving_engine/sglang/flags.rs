@@ -1,5 +1,7 @@
 //! `sglang serve`, to and from our options.
 
+use std::sync::OnceLock;
+
 use servesim_base::{Bytes, Error, Result};
 
 use super::other_flags::OTHERS;
@@ -49,6 +51,7 @@ pub static COMMAND_LINE: CommandLine = CommandLine {
     image_serves: false,
     variables: &["SGL"],
     flags: FLAGS,
+    spellings: OnceLock::new(),
     others: OtherFlags::new(OTHERS),
     read,
     write,

@@ -1,5 +1,7 @@
 //! `trtllm-serve` and its config file, to and from our options.
 
+use std::sync::OnceLock;
+
 use servesim_base::{Bytes, Error, Result};
 use servesim_model::Model;
 
@@ -41,6 +43,7 @@ pub static COMMAND_LINE: CommandLine = CommandLine {
     image_serves: false,
     variables: &["TRTLLM_", "TLLM_"],
     flags: FLAGS,
+    spellings: OnceLock::new(),
     others: OtherFlags::new(OTHERS),
     read,
     write,

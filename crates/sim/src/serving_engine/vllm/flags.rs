@@ -1,5 +1,7 @@
 //! `vllm serve`, to and from our options, which are named after it.
 
+use std::sync::OnceLock;
+
 use servesim_base::{Bytes, Result};
 
 use super::other_flags::OTHERS;
@@ -37,6 +39,7 @@ pub static COMMAND_LINE: CommandLine = CommandLine {
     image_serves: true,
     variables: &["VLLM_"],
     flags: FLAGS,
+    spellings: OnceLock::new(),
     others: OtherFlags::new(OTHERS),
     read,
     write,

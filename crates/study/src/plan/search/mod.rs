@@ -1,6 +1,8 @@
 //! The search, best first. Each replica config, or pair of them, has one candidate: its best
 //! deployment that has not failed. Only the shortlist is simulated, until all of it is confirmed.
 
+mod screening;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use servesim_base::Result;
@@ -11,12 +13,10 @@ use super::candidate::{SearchCandidate, Stage};
 use super::confirmation::Verdict;
 use super::deployment::Deployment;
 use super::replica::ReplicaConfig;
-use super::screen::Open;
-use super::shortlist::Bars;
 use super::spec::SearchSpec;
 use super::traffic::{HIGHEST_LEVEL, Traffic};
 use crate::jobs::Statistic::Mean;
-use crate::jobs::{Job, Metric, Runner};
+use crate::jobs::{Metric, Runner};
 
 /// A winner that uses more of a target than this is worth trying with other settings.
 const TIGHT: f64 = 0.5;
@@ -63,7 +63,7 @@ impl<'a, 'r> Search<'a, 'r> {
         self.has_winners = true;
         let shortlist = self.settle(spec.families_to_settle())?;
         let mut finalists = Vec::from_iter(shortlist.iter().map(|&it| self.candidates[it].clone()));
-        self.drop_needless_offload(&mut finalists)?;
+        spec.drop_needless_offload(&mut finalists, self.runner)?;
         finalists.sort_by(|a, b| spec.compare(a, b));
         if spec.deadline.is_some() {
             let spent = |it: &SearchCandidate| {
@@ -172,87 +172,8 @@ impl<'a, 'r> Search<'a, 'r> {
         self.places(|it| it.stage == Stage::Unscreened && winner == Some(key(it)))
     }
 
-    /// `chosen`, and those of their families that might beat the family's best so far.
-    fn with_promising_siblings(&self, chosen: &[usize]) -> Vec<usize> {
-        let family = |it: &SearchCandidate| it.deployment.pools[0].config.family;
-        let chosen_families =
-            BTreeSet::from_iter(chosen.iter().map(|&it| family(&self.candidates[it])));
-        let (bests, bars) = (self.bests(), self.bars());
-        let hopeful = self.places(|it| {
-            let (own, value) = (family(it), self.spec.value_of(&it.deployment));
-            it.stage == Stage::Unscreened
-                && chosen_families.contains(&own)
-                && bars.is_of_interest(it.deployment.pools[0].config, value)
-                && bests.get(&own).or(self.failed_below.get(&own)).is_some_and(|&it| value < it)
-        });
-        BTreeSet::from_iter(hopeful.iter().chain(chosen).copied()).into_iter().collect()
-    }
-
-    /// By family of one pool, the hardest value at which a screened config stands.
-    fn bests(&self) -> BTreeMap<usize, i32> {
-        let mut bests = BTreeMap::new();
-        for SearchCandidate { deployment, stage, .. } in self.candidates.iter().rev() {
-            let config = deployment.pools[0].config;
-            match stage {
-                _ if deployment.is_split() => None,
-                Stage::Unscreened => None,
-                Stage::Out => bests.insert(config.family, self.spec.values(config).end() + 1),
-                _ => bests.insert(config.family, self.spec.value_of(deployment)),
-            };
-        }
-        bests
-    }
-
     fn places(&self, is_wanted: impl Fn(&SearchCandidate<'a>) -> bool) -> Vec<usize> {
         (0..self.candidates.len()).filter(|&place| is_wanted(&self.candidates[place])).collect()
-    }
-
-    /// Beside the winners, a large family is quicker to place by one member than to rule out by all.
-    fn bars(&self) -> Bars<'_> {
-        let top = match self.has_winners {
-            false => 1,
-            true if self.spec.has_large_families() => usize::MAX,
-            true => self.spec.families_to_settle(),
-        };
-        Bars::new(self.spec, &self.candidates, top)
-    }
-
-    /// Each is first tried at the easiest value that would get it shown, where most fail. Siblings
-    /// mostly end up alike, so that is also beyond their family's best.
-    fn screen(&mut self, chosen: &[usize]) -> Result<()> {
-        let (spec, bests, bars) = (self.spec, self.bests(), self.bars());
-        let open = Vec::from_iter(chosen.iter().map(|&place| {
-            let deployment = &self.candidates[place].deployment;
-            let (config, hardest) = (deployment.pools[0].config, spec.value_of(deployment));
-            let (best, end) = (bests.get(&config.family), *spec.values(config).end());
-            let last = best.map_or(end, |best| hardest.max(best - 1));
-            let shown = (hardest..=last).rev().find(|&value| bars.is_of_interest(config, value));
-            let easiest = Some(shown.unwrap_or(last)).filter(|&it| best.is_some() || it < end);
-            Open { config, hardest, guess: easiest, easiest }
-        }));
-        let is_worthwhile = Vec::from_iter(open.iter().map(|it| self.is_worth_screening(it)));
-        let worthwhile = open.iter().zip(&is_worthwhile).filter(|it| *it.1).map(|it| *it.0);
-        let mut passes = spec.screen(&Vec::from_iter(worthwhile), self.runner)?.into_iter();
-        for (index, Open { config, easiest, .. }) in open.into_iter().enumerate() {
-            let passed = if is_worthwhile[index] { passes.next().flatten() } else { None };
-            let next = easiest.map(|it| it + 1).filter(|it| spec.values(config).contains(it));
-            self.failed_below
-                .extend(next.filter(|_| passed.is_none()).map(|it| (config.family, it)));
-            let it = &mut self.candidates[chosen[index]];
-            match (passed, next) {
-                (Some(value), _) => *it = at(spec, config, value),
-                (_, Some(next)) => *it = at(spec, config, next).unscreened(),
-                (None, None) => it.stage = Stage::Out,
-            }
-        }
-        Ok(())
-    }
-
-    /// A large family that cannot win is not tuned further once a member has passed its screen.
-    fn is_worth_screening(&self, &Open { config, .. }: &Open) -> bool {
-        let mut running = self.candidates.iter().filter(|it| it.stage == Stage::Running);
-        let has_passed = running.any(|it| it.deployment.family() == [config.family]);
-        !(self.has_winners && self.spec.has_large_families() && has_passed)
     }
 
     /// Gives each of the `chosen` its next runs.
@@ -333,33 +254,6 @@ impl<'a, 'r> Search<'a, 'r> {
         let is_higher = highest.is_some();
         self.candidates.extend(highest);
         Ok(is_higher)
-    }
-
-    /// Takes offload away from the finalists that pass without it.
-    fn drop_needless_offload(&mut self, finalists: &mut [SearchCandidate]) -> Result<()> {
-        let spec = self.spec;
-        let offloading = finalists.iter_mut().filter(|it| it.deployment.pools[0].offloads);
-        let mut trials = Vec::from_iter(offloading.map(|finalist| {
-            let (mut plain, runs) = (finalist.deployment.clone(), finalist.runs.again());
-            plain.pools[0].offloads = false;
-            (finalist, plain, runs)
-        }));
-        while !trials.is_empty() {
-            let jobs = trials.iter().map(|(_, plain, runs)| spec.next_jobs(plain, runs));
-            let jobs = jobs.map(|jobs| jobs.into_iter().map(Job::brief).collect());
-            let mut results = self.runner.run_groups(jobs.collect())?.into_iter();
-            trials.retain_mut(|(finalist, plain, runs)| {
-                let next = Result::<Vec<_>, _>::from_iter(results.next().into_iter().flatten());
-                let Ok(next) = next else { return false };
-                runs.results.extend(next);
-                if spec.verdict(runs) == Verdict::Met {
-                    (finalist.deployment, finalist.runs) = (plain.clone(), runs.clone());
-                    finalist.stage = Stage::Running;
-                }
-                spec.verdict(runs) == Verdict::Open
-            });
-        }
-        Ok(())
     }
 }
 
