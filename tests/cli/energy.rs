@@ -47,3 +47,12 @@ fn a_plan_stays_within_its_cap_on_power() {
     assert!(number(&plan["candidates"][0]["total_power_w"]) <= 1400.0);
     assert!(Sandbox::new().refusal(&format!("{question} --max-power 100")).contains("--max-power"));
 }
+
+#[test]
+fn settings_that_draw_different_power_have_different_sizes_under_a_cap() {
+    let plan = json(
+        "plan --model llama-3.1-8b --gpu h100 --tp 1 --request-rate 2 --max-num-seqs 1,256 \
+         --max-power 9000 --slo p99_ttft_ms=10 --disaggregation off",
+    );
+    assert_eq!(plan["candidates"][0]["meets_slo"], false);
+}

@@ -44,6 +44,17 @@ fn conversations_on_a_large_fleet_get_the_verdict_of_its_capacity() {
 }
 
 #[test]
+fn a_large_fleet_gets_no_credit_for_the_hits_that_a_small_one_has_by_luck() {
+    // A turn takes 0.1 s without its history. 5% of them find it among 256, and 25% among 32.
+    let result = json(
+        "simulate --linear-cost 1000,100 --num-gpu-blocks-override 100000 --replicas 256 \
+         --router random --turns 20 --input-len 1000 --turn-input-len 1 --output-len 1 \
+         --think-time 0.01 --request-rate 145 --num-prompts 50",
+    );
+    assert_ne!(result["stability"], "steady");
+}
+
+#[test]
 fn a_load_at_capacity_is_unsure() {
     let result = run("--request-rate 100 --num-prompts 50");
     assert_eq!(

@@ -32,7 +32,7 @@ pub struct PoolPlan {
     /// Whether the router picks DP ranks too.
     pub routes_to_ranks: bool,
     pub router_delay: Nanos,
-    cache_weight: Option<f64>,
+    pub cache_weight: Option<f64>,
     pub(super) max_queued: Option<u32>,
     pub(super) autoscaler: Option<Autoscaler>,
     seed: u64,

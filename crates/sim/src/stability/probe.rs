@@ -163,6 +163,11 @@ impl Scenario {
         let mut fleet = self.fleet.clone();
         let [pool] = &mut fleet.pools[..] else { return None };
         let replicas = std::mem::replace(&mut pool.deployment.replicas, SAMPLE);
+        // A turn finds its history by luck more often among a few.
+        let is_weighed = pool.router == RouterName::PrefixAware && pool.cache_weight.is_none();
+        if !is_weighed && pool.router != RouterName::Session {
+            (pool.deployment.scheduler.kv.prefix_caching, pool.offload) = (false, None);
+        }
         // Old news sends more requests the wrong way in a larger pool.
         let scales = pool.router_delay == Nanos::ZERO && self.load.has_conversations;
         let load = (scales && replicas >= LARGE_FLEET)

@@ -57,7 +57,7 @@ pub(crate) struct Criteria {
     pub must_not_queue: bool,
     /// What its stability has to be.
     pub stability: Required,
-    /// Whether that gets only one probe.
+    /// Whether its probes end at [`Depth::Brief`].
     pub is_brief: bool,
     /// Whether unchecked pools run at the slow end of their interval.
     pub is_cautious: bool,

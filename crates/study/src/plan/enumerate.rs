@@ -1,9 +1,8 @@
 //! Every replica config that the spec allows, that fits in memory and that an engine can start.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::rc::Rc;
 
-use rayon::prelude::*;
 use servesim_base::limits::within;
 use servesim_base::{Error, Result};
 use servesim_model::{Gpu, Layout};
@@ -23,7 +22,7 @@ const EVERY_COUNT: u32 = 64;
 struct Choice {
     config: ReplicaConfig,
     /// It comes once with each.
-    routings: Arc<[Options]>,
+    routings: Rc<[Options]>,
     /// Whether it only adds a feature to another, so that its refusal says nothing.
     is_optional: bool,
 }
@@ -31,20 +30,19 @@ struct Choice {
 impl SearchSpec {
     /// The configs, in a fixed order. If a whole deployment cannot be made of them, says why.
     pub(super) fn configs(&self) -> Result<Vec<ReplicaConfig>> {
-        let choices = self.choices()?;
-        let checked = choices.par_iter().map(|it| self.checked(it.config.clone()));
         let (mut configs, mut refusals, mut families) = (Vec::new(), Vec::new(), Vec::new());
-        for (checked, choice) in Vec::from_par_iter(checked).into_iter().zip(&choices) {
-            let (config, own) = match checked {
+        for Choice { config, routings, is_optional } in self.choices()? {
+            let layout = config.layout;
+            let (config, own) = match self.checked(config) {
                 Ok(checked) => checked,
                 Err(error) => {
-                    refusals.extend((!choice.is_optional).then_some((choice.config.layout, error)));
+                    refusals.extend((!is_optional).then_some((layout, error)));
                     continue;
                 }
             };
             let family = families.iter().position(|it| *it == own).unwrap_or(families.len());
             families.extend((family == families.len()).then_some(own));
-            for routing in choice.routings.iter() {
+            for routing in routings.iter() {
                 let (tuning, order) = (config.tuning.overridden_by(routing), configs.len());
                 configs.push(ReplicaConfig { tuning, order, family, ..config.clone() });
             }
@@ -60,7 +58,7 @@ impl SearchSpec {
         check_choices(self.space.combinations())?;
         let (variants, mut count, mut choices) = (self.space.variants()?, 0, Vec::new());
         for &role in &self.roles {
-            let (tunings, routings) = (self.tunings(role)?, Arc::<[_]>::from(self.routings(role)?));
+            let (tunings, routings) = (self.tunings(role)?, Rc::<[_]>::from(self.routings(role)?));
             for (name, gpu) in self.gpus(role)? {
                 let price = self.price(&gpu)?;
                 let layouts = self.space.layouts(role, &self.model, &gpu)?;

@@ -58,7 +58,7 @@ impl SearchSpec {
             it.role != Role::Aggregated && !it.is_too_slow && least_gpus(it) < self.max_gpus
         }));
         usable.sort_by_key(|it| least_gpus(it));
-        // Pools of different kinds do not bear on each other, so their waves run together.
+        // A wave has the next configs of every kind, so that it keeps the cores busy.
         let mut kinds: Vec<Vec<&ReplicaConfig>> = Vec::new();
         for config in usable {
             match kinds.iter_mut().find(|it| are_of_a_kind(it[0], config)) {
@@ -114,10 +114,13 @@ impl SearchSpec {
         let is_far_cheaper = |other: &Screened| {
             let (ours, theirs) = (pool.0.config, other.0.config);
             (theirs.role == ours.role && theirs.gpu_name != ours.gpu_name)
+                && theirs.shared == ours.shared
+                && 2 * other.0.gpus(self.spares) <= self.max_gpus
                 && FAR_DEARER * self.expense(other).0 < self.expense(pool).0
         };
-        // There may be too few of the cheaper GPUs.
-        let is_outclassed = self.gpu_limits.is_empty() && others.iter().any(is_far_cheaper);
+        // Under limits, the cheaper pool may fit in no pair.
+        let is_free = self.gpu_limits.is_empty() && self.max_power_w.is_none();
+        let is_outclassed = is_free && others.iter().any(is_far_cheaper);
         let kept = if is_outclassed { 1 } else { KEPT };
         BTreeSet::from_iter(rivals.map(|other| other.0.config.family)).len() < kept
     }

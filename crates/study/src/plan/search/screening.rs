@@ -51,7 +51,7 @@ impl Search<'_, '_> {
         Bars::new(self.spec, &self.candidates, top)
     }
 
-    /// Each is first tried at the easiest value that would get it shown, where most fail. Siblings
+    /// Each is first tried at the easiest value that would get it shown, if any, where most fail. Siblings
     /// mostly end up alike, so that is also beyond their family's best.
     pub(super) fn screen(&mut self, chosen: &[usize]) -> Result<()> {
         let (spec, bests, bars) = (self.spec, self.bests(), self.bars());
@@ -59,7 +59,7 @@ impl Search<'_, '_> {
             let deployment = &self.candidates[place].deployment;
             let (config, hardest) = (deployment.pools[0].config, spec.value_of(deployment));
             let (best, end) = (bests.get(&config.family), *spec.values(config).end());
-            let last = best.map_or(end, |best| hardest.max(best - 1));
+            let last = best.map_or(end, |best| hardest.max(best - 1).min(end));
             let shown = (hardest..=last).rev().find(|&value| bars.is_of_interest(config, value));
             let easiest = Some(shown.unwrap_or(last)).filter(|&it| best.is_some() || it < end);
             Open { config, hardest, guess: easiest, easiest }
