@@ -99,10 +99,10 @@ def fleet(router: str) -> tuple[Command, Command]:
     return [SERVESIM, "simulate", *flags.split(), "--router", router], generated(1_000_000, 1000)
 
 
-def written(places: Places, flag: str) -> tuple[Command, Command]:
+def written(places: Places, flag: str, name: str) -> tuple[Command, Command]:
     """A run that writes files, beside the same without."""
     plain = generated(200_000, 64)
-    return [*plain, flag, places.scratch / "out"], plain
+    return [*plain, flag, places.scratch / name], plain
 
 
 def offload(places: Places) -> tuple[Command, Command]:
@@ -185,8 +185,8 @@ CASES: dict[str, Callable[[Places], tuple[Command, Command]]] = {
     "least-loaded": lambda _: fleet("least-loaded"),
     "prefix-aware": lambda _: fleet("prefix-aware"),
     "offload": offload,
-    "out": lambda places: written(places, "--out"),
-    "report": lambda places: written(places, "--report"),
+    "out": lambda places: written(places, "--out", "run"),
+    "report": lambda places: written(places, "--report", "run.html"),
     "plan": lambda places: plan(places, "qwen3-32b-fp8", "Qwen/Qwen3-32B-FP8", "h200"),
     "plan-moe": lambda places: plan(places, "gpt-oss-120b", "openai/gpt-oss-120b", "h100,h200"),
     "plan-chat": plan_chat,
