@@ -63,6 +63,7 @@ FEATURES = [
     (0.1, ["--scheduling-policy priority", "--scheduling-policy lpm", "--linear-cost 4000,20"]),
     (0.1, ["--long-prefill-token-threshold 300", "--no-scheduler-reserve-full-isl"]),
     (0.1, ["--enable-mixed-chunk", "--chunked-prefill-size 1024", "--max-total-tokens 30000"]),
+    (0.1, [f"--enable-lora --max-loras {n} --lora-adapters 12 --lora-skew 1" for n in (1, 4)]),
     (0.05, ["--capacity-scheduler-policy max-utilization", "--no-ignore-eos"]),
 ]
 SERVE_ARGS = [

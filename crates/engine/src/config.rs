@@ -174,22 +174,27 @@ impl Acceptance {
         )
     }
 
-    /// Drafts accepted at a request's `verification`-th, if that many were offered.
+    /// How much easier than most a request is to draft for, from -1 to 1.
     #[inline]
-    pub(crate) fn accepted(&self, request: u64, verification: u32) -> u32 {
+    pub(crate) fn ease(&self, request: u64) -> f64 {
+        let Self::Drawn(_, _, reach) = self else { return 0.0 };
+        // Multiples of the golden ratio spread any run of requests evenly.
+        let even = (request.wrapping_mul(GOLDEN) as i64 >> 32) as f64 / 2f64.powi(31);
+        // The rates are shares of steps, and easy requests take fewer. So there are more of them, in
+        // proportion to their tokens per step: this inverts that distribution.
+        (reach + 2.0 * even) / (1.0 + (1.0 + reach * (reach + 2.0 * even)).sqrt())
+    }
+
+    /// Drafts accepted at the `verification`-th of a request of that `ease`, if that many were offered.
+    #[inline(always)]
+    pub(crate) fn accepted(&self, request: u64, ease: f64, verification: u32) -> u32 {
         match self {
             Self::Pattern(pattern) => {
                 pattern[(request.wrapping_add(verification.into()) % pattern.len() as u64) as usize]
             }
-            Self::Drawn(rates, draws, reach) => {
+            Self::Drawn(rates, draws, _) => {
                 let subject = request.rotate_left(32) ^ u64::from(verification);
                 let luck = draws.of(subject).unit();
-                // Multiples of the golden ratio spread any run of requests evenly.
-                let even = (request.wrapping_mul(GOLDEN) as i64 >> 32) as f64 / 2f64.powi(31);
-                // The rates are shares of steps, and easy requests take fewer. So there are more of
-                // them, in proportion to their tokens per step: this inverts that distribution.
-                let ease =
-                    (reach + 2.0 * even) / (1.0 + (1.0 + reach * (reach + 2.0 * even)).sqrt());
                 let is_passed = |&&rate: &&f64| luck < rate + ease * rate * (1.0 - rate);
                 let passed = |four: &[f64; 4]| four.iter().filter(is_passed).count();
                 match &rates[..] {
@@ -206,6 +211,11 @@ impl KvConfig {
     pub(crate) fn paged_groups(&self) -> impl Iterator<Item = KvSpec> {
         let grows = |spec: &KvSpec| self.prefix_caching || !matches!(spec, KvSpec::State { .. });
         self.groups.iter().copied().filter(grows)
+    }
+
+    /// Whether running requests release blocks as they go.
+    pub(crate) fn slides(&self) -> bool {
+        self.paged_groups().any(|spec| spec.most_behind().is_some())
     }
 
     /// The blocks that a running request holds whatever its length.

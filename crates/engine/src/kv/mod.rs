@@ -75,7 +75,7 @@ impl KvCache {
             fixed_blocks: kv.fixed_blocks(),
             window_checkpoints: behaviour.window_checkpoints,
             key_lookahead: scheduler.key_lookahead(),
-            slides: config.groups.iter().any(|spec| spec.most_behind().is_some()),
+            slides: config.slides(),
             unassigned: 0,
             pool,
             config,

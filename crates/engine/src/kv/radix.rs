@@ -26,6 +26,13 @@ impl KvCache {
         self.pool.make_room(tokens.div_ceil(self.config.block_size));
     }
 
+    /// Whether `requests` running requests could each take a blank block in every group, and none
+    /// would release any.
+    #[inline]
+    pub fn has_blanks_to_grow(&self, requests: u32) -> bool {
+        !self.slides && self.in_all_groups(requests) <= self.pool.blank_blocks().into()
+    }
+
     /// The blocks that [`KvCache::grow`] would take to reach `tokens`.
     #[inline]
     pub fn blocks_to_grow(&self, blocks: &Blocks, tokens: u32) -> u64 {

@@ -48,10 +48,13 @@ pub trait Planner {
         sched.budget_holds_decodes() && sched.admits_nobody()
     }
 
-    /// Whether the next step starts with running requests in their order, but for those that are sure to
-    /// finish, so that [`Planner::plan`] can go on from those that the fast path has put in one.
-    fn continues_after_decodes(&self, _sched: &Scheduler<'_>) -> bool {
-        false
+    /// Whether the next step starts with running requests in their order, so that [`Planner::plan`]
+    /// can go on from those that the fast path has put in one.
+    fn continues_after_decodes(&self, sched: &Scheduler<'_>) -> bool;
+
+    /// Whether it then need not hear of those that are sure to finish.
+    fn skips_finishing(&self, sched: &Scheduler<'_>) -> bool {
+        self.continues_after_decodes(sched)
     }
 
     /// The fast path has launched `steps` steps without it.
@@ -158,7 +161,7 @@ impl<'a> Scheduler<'a> {
             in_flight: VecDeque::new(),
             head_is_blocked: false,
             transfers: Transfers::default(),
-            decodes: vec![DecodeBatch::default()],
+            decodes: vec![DecodeBatch::new(&config)],
             turn: 0,
             decoding: 0,
             planned_steps: 0,

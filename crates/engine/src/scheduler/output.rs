@@ -3,7 +3,7 @@
 use servesim_base::Nanos;
 
 use super::{Entry, Part, Planner, Scheduler, Slot};
-use crate::{Histogram, Outcome, Output, Request};
+use crate::{Histogram, Outcome, Output, Request, Speculation};
 
 /// Where the results of steps collect.
 #[derive(Debug, Default)]
@@ -93,9 +93,12 @@ impl Scheduler<'_> {
     fn receive_tokens(&mut self, entry: Entry, end: Nanos, outputs: &mut Outputs) -> bool {
         let sequence = &mut self.sequences[entry.slot];
         let mut accepted = 0;
-        if let Some(speculation) = self.config.speculation.as_ref().filter(|_| entry.drafts > 0) {
+        if let Some(Speculation { acceptance, .. }) = &self.config.speculation
+            && entry.drafts > 0
+        {
             if !std::mem::take(&mut sequence.padded) {
-                let right = speculation.acceptance.accepted(entry.id, sequence.verifications);
+                let ease = acceptance.ease(entry.id);
+                let right = acceptance.accepted(entry.id, ease, sequence.verifications);
                 accepted = right.min(entry.drafts);
                 sequence.verifications += 1;
             }

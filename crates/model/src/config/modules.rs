@@ -1,5 +1,6 @@
 //! The names of a checkpoint's modules, and the patterns with which quantisers pick them.
 
+use memchr::memmem::Finder;
 use regex_lite::Regex;
 use servesim_base::{Error, Result};
 use servesim_files::excerpt;
@@ -88,7 +89,7 @@ impl Module {
 /// An entry of an ignore list or of a list of targets.
 pub enum Pattern {
     /// Whole parts of a name, cut at each `*`: `gate` picks a router, but no `gate_proj`.
-    Parts(Vec<String>),
+    Parts(Vec<Finder<'static>>),
     /// `re:` and a regular expression, which must match from the start of a name.
     Regex(Regex),
 }
@@ -113,13 +114,16 @@ impl Pattern {
         }
         let below = Self::ROOTS.iter().find_map(|root| text.strip_prefix(root)).unwrap_or(text);
         let dotted = format!(".{}.", below.trim_end_matches(".weight").trim_matches('.'));
-        Ok(Self::Parts(dotted.split('*').map(str::to_owned).collect()))
+        Ok(Self::Parts(dotted.split('*').map(|it| Finder::new(it).into_owned()).collect()))
     }
 
     fn matches(&self, name: &str) -> bool {
         match self {
             Self::Parts(parts) => {
-                parts.iter().try_fold(name, |rest, part| Some(rest.split_once(part)?.1)).is_some()
+                let past = |at: usize, part: &Finder| {
+                    Some(at + part.find(&name.as_bytes()[at..])? + part.needle().len())
+                };
+                parts.iter().try_fold(0, past).is_some()
             }
             Self::Regex(regex) => {
                 let name = name.trim_matches('.');

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::Sglang;
 use super::estimate::STEPS_AFTER_RETRACTION;
-use crate::scheduler::{Entry, Planner, Scheduler, Slot};
+use crate::scheduler::{Entry, Path, Planner, Scheduler, Slot};
 
 impl Sglang {
     pub(super) fn plan_decode(&mut self, sched: &mut Scheduler<'_>) {
@@ -14,7 +14,7 @@ impl Sglang {
             return;
         }
         if decodes_fit(sched, 0) {
-            self.decoded(1);
+            self.decoded((!sched.has_decodes()).into());
         } else if finishing {
             // The step in flight is about to free memory.
             sched.plan.clear();
@@ -43,9 +43,10 @@ impl Sglang {
     /// sure to finish.
     fn gather_decodes(&mut self, sched: &mut Scheduler<'_>, prompts: &[Slot]) -> bool {
         let (chunked, mut finishing) = (self.chunked(), false);
-        for &slot in &sched.running {
+        for &slot in &sched.running[sched.leading_decodes()..] {
             let sequence = &sched.sequences[slot];
-            if Some(slot) == chunked || prompts.contains(&slot) || sequence.uncomputed() == 0 {
+            let is_elsewhere = Some(slot) == chunked || prompts.contains(&slot);
+            if sequence.path != Path::Planned || is_elsewhere || sequence.uncomputed() == 0 {
                 continue;
             }
             let room = sched.config.max_model_len.saturating_sub(sequence.computed);

@@ -37,7 +37,7 @@ pub struct Sglang {
 impl Planner for Sglang {
     fn plan(&mut self, sched: &mut Scheduler<'_>, now: Nanos) {
         self.next_batch(sched, now);
-        if sched.plan.is_empty() && sched.in_flight.is_empty() {
+        if sched.plan.is_empty() && sched.in_flight.is_empty() && !sched.has_decodes() {
             // SGLang's loop spins, so a round that only filtered the batch costs no time.
             self.ratio.reset();
             self.batch_is_full = false;
@@ -49,6 +49,16 @@ impl Planner for Sglang {
         (sched.waiting.is_empty() || self.batch_is_full)
             && self.chunked.is_none()
             && self.held == sched.running.len()
+    }
+
+    /// What is evicted depends on the size of the whole batch, so nothing may be.
+    fn continues_after_decodes(&self, sched: &Scheduler<'_>) -> bool {
+        sched.waiting.is_empty() && self.chunked.is_none() && sched.decodes_evict_nothing()
+    }
+
+    /// A request in its last step lets others be tried again.
+    fn skips_finishing(&self, _: &Scheduler<'_>) -> bool {
+        false
     }
 
     fn decoded(&mut self, steps: u32) {

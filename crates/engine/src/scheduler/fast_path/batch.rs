@@ -3,6 +3,7 @@
 
 use servesim_base::Nanos;
 
+use super::rooms::Rooms;
 use crate::scheduler::Slot;
 use crate::scheduler::lora::AdapterSet;
 use crate::{Batch, KvSpec, SchedulerConfig, Speculation};
@@ -67,8 +68,11 @@ pub struct Member {
     pub known: u32,
     /// With this many it can take no further step here.
     pub exit: u32,
-    /// Its blocks change in the step that needs this many slots.
+    /// Its blocks change in the step that needs this many slots. With [`DecodeBatch::rooms`], it
+    /// is not kept up.
     pub due: u32,
+    /// See [`crate::Acceptance::ease`].
+    pub ease: f64,
     pub verifications: u32,
     /// The drafts accepted at the latest of those.
     pub accepted: u32,
@@ -80,6 +84,8 @@ pub struct DecodeBatch {
     /// Their next step.
     pub next: Batch,
     pub adapters: AdapterSet,
+    /// If all grow by a token a step and release no blocks, when they need new ones.
+    pub rooms: Option<Rooms>,
     /// Those whose limited attention still grows.
     pub growing: u32,
     /// The steps in flight that hold it. Each has all its members.
@@ -98,6 +104,10 @@ pub struct DecodeBatch {
 }
 
 impl DecodeBatch {
+    pub fn new(config: &SchedulerConfig) -> Self {
+        Self { rooms: Rooms::new(config), ..Self::default() }
+    }
+
     #[inline]
     pub fn len(&self) -> u32 {
         self.members.len() as u32
@@ -134,7 +144,7 @@ impl DecodeBatch {
     fn verify(&mut self, shape: &Shape, Speculation { acceptance, drafts, .. }: &Speculation) {
         let mut accepted = 0;
         for it in &mut self.members {
-            it.accepted = acceptance.accepted(it.id, it.verifications).min(*drafts);
+            it.accepted = acceptance.accepted(it.id, it.ease, it.verifications).min(*drafts);
             (it.known, it.verifications) = (it.known + 1 + it.accepted, it.verifications + 1);
             accepted += it.accepted;
         }

@@ -1,6 +1,7 @@
 //! The KV blocks of the requests on the fast path, which are taken for all of them at once.
 
 use super::batch::Member;
+use super::rooms::Rooms;
 use crate::scheduler::{Scheduler, Sequence};
 
 impl Scheduler<'_> {
@@ -12,12 +13,18 @@ impl Scheduler<'_> {
         self.budget_holds_decodes() && self.kv.has_room_to_grow(most)
     }
 
+    /// Whether a radix cache has blank blocks for a step of every running request.
+    #[inline]
+    pub fn decodes_evict_nothing(&self) -> bool {
+        self.kv.has_blanks_to_grow(self.running.len() as u32 * self.shape.most_blocks)
+    }
+
     pub(super) fn next_decodes_fit(&self) -> bool {
         let decodes = &self.decodes[self.turn];
         let fit = |requests: u32| self.kv.has_room_to_grow(requests * self.shape.most_blocks);
         let ahead = decodes.steps + self.shape.extra_slots();
-        let due = decodes.members.iter().filter(|it| it.known + ahead >= it.due);
-        fit(decodes.len()) || fit(due.count() as u32)
+        let due = || decodes.members.iter().filter(|it| it.known + ahead >= it.due).count() as u32;
+        fit(decodes.len()) || fit(decodes.rooms.as_ref().map_or_else(due, Rooms::due))
     }
 
     /// Takes and releases the blocks of a batch's next `steps`.
@@ -32,7 +39,9 @@ impl Scheduler<'_> {
             return;
         }
         let (decodes, size, mut entries) = (&mut self.decodes[index], self.config.kv.block_size, 0);
-        if decodes.next_due <= last {
+        if let Some(rooms) = &mut decodes.rooms {
+            entries = rooms.advance(decodes.members.len() as u32, steps);
+        } else if decodes.next_due <= last {
             let (ahead, mut least_room) = (self.shape.extra_slots() + last, u32::MAX);
             for it in &mut decodes.members {
                 // Which of them are due is a toss-up, so the usual case has no branch.

@@ -62,6 +62,7 @@ impl Scheduler<'_> {
     #[inline]
     fn add_member(&mut self, slot: Slot) {
         let (order, it) = (self.last_place(), &self.sequences[slot]);
+        let speculation = self.config.speculation.as_ref();
         let member = Member {
             slot,
             id: it.request.id,
@@ -70,12 +71,19 @@ impl Scheduler<'_> {
             known: it.known(),
             exit: self.exit(it),
             due: self.due(it),
+            ease: speculation.map_or(0.0, |with| with.acceptance.ease(it.request.id)),
             verifications: it.verifications,
             // Not known here, and too few would count tokens as cached that are not.
             accepted: self.shape.drafts(),
         };
-        self.decodes[self.turn].update_members();
-        self.decodes[self.turn].members.push(member);
+        let decodes = &mut self.decodes[self.turn];
+        decodes.update_members();
+        decodes.members.push(member);
+        if let Some(rooms) = &mut decodes.rooms {
+            let slots = member.known - 1 + self.shape.ahead();
+            debug_assert!((slots..slots + self.config.kv.block_size).contains(&(member.due - 1)));
+            *rooms.count_mut(slots) += 1;
+        }
         self.decoding += 1;
         (self.sequences[slot].path, self.sequences[slot].drafts) = (Path::Member, 0);
     }
@@ -153,7 +161,11 @@ impl Scheduler<'_> {
         it.verifications = member.verifications - u32::from(is_early && shape.tokens > 1);
         it.last_token = decodes.last_output;
         self.kv.register(&mut it.blocks, &it.request, cached);
-        if !self.kv.slides() {
+        if let Some(rooms) = &mut self.decodes[index].rooms {
+            let slots = member.known - 1 + shape.ahead();
+            *rooms.count_mut(slots) -= 1;
+            self.kv.assign(&mut it.blocks, slots);
+        } else if !self.kv.slides() {
             self.kv.assign(&mut it.blocks, member.due - 1);
         }
         self.decoding -= 1;

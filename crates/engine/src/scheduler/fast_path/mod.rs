@@ -7,6 +7,7 @@
 mod batch;
 mod blocks;
 mod members;
+mod rooms;
 
 use servesim_base::Nanos;
 
@@ -110,6 +111,12 @@ impl Scheduler<'_> {
         &self.decodes[self.turn].next
     }
 
+    /// Whether that is any request.
+    #[inline]
+    pub fn has_decodes(&self) -> bool {
+        self.decodes[self.turn].len() > 0
+    }
+
     /// How many of the first running requests are all on the fast path.
     #[inline]
     pub fn leading_decodes(&self) -> usize {
@@ -138,7 +145,7 @@ impl Scheduler<'_> {
             let has_all = (only_decodes || may_mix) && self.join(may_mix);
             let is_whole = only_decodes && has_all && self.decoding > 0;
             if may_mix || is_whole && self.next_decodes_fit() {
-                if self.decodes[self.turn].len() > 0 {
+                if self.has_decodes() {
                     self.allocate_decodes(self.turn, 1);
                     planner.decoded(1);
                 }
@@ -160,7 +167,7 @@ impl Scheduler<'_> {
         if self.config.pipeline_stages > 1 {
             let idle = self.decodes.iter().position(|it| it.in_flight == 0);
             self.turn = idle.unwrap_or_else(|| {
-                self.decodes.push(DecodeBatch::default());
+                self.decodes.push(DecodeBatch::new(&self.config));
                 self.decodes.len() - 1
             });
         }
@@ -177,7 +184,7 @@ impl Scheduler<'_> {
     ) {
         self.turn = self.in_flight[0].decodes;
         if self.decodes[self.turn].has_exit() {
-            self.leave_at_exit(planner.continues_after_decodes(self));
+            self.leave_at_exit(planner.skips_finishing(self));
         }
         let decodes = &mut self.decodes[self.turn];
         let last = std::mem::replace(&mut decodes.last_output, end);

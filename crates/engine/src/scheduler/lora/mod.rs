@@ -1,8 +1,8 @@
 //! Multi-LoRA: a request runs only while its adapter has one of the GPU's slots.
 //!
 //! The engines pass over the others again in every step. Here they are parked outside the queue, so
-//! that steps can be skipped while they wait. Whenever an adapter could run, its first request is
-//! back in the queue, and so requests start in the same order.
+//! that steps can be skipped while they wait. Whenever some of them could run, the first
+//! of those is back in the queue, and so requests start in the same order.
 
 mod cache;
 mod set;
@@ -33,16 +33,16 @@ impl Adapters {
         Some(Box::new(Self { slots, parked, parked_count, in_step }))
     }
 
-    /// Moves the first parked request of every adapter to `queue`.
-    fn unpark_firsts(&mut self, queue: &mut BinaryHeap<Queued>) {
-        self.parked_count -= self.parked.len();
-        self.parked.retain(|_, parked| {
-            queue.extend(parked.pop());
-            !parked.is_empty()
-        });
+    /// While a slot is free, moves the first of all parked requests to `queue`.
+    fn unpark_for_free_slot(&mut self, queue: &mut BinaryHeap<Queued>) {
+        if !self.slots.are_full()
+            && let Some((&adapter, _)) = self.parked.iter().max_by_key(|it| it.1.peek())
+        {
+            self.unpark_first(adapter, queue);
+        }
     }
 
-    /// The same for one adapter.
+    /// Moves the first parked request of `adapter` to `queue`.
     fn unpark_first(&mut self, adapter: Adapter, queue: &mut BinaryHeap<Queued>) {
         let Some(parked) = self.parked.get_mut(&adapter) else { return };
         queue.extend(parked.pop());
@@ -90,11 +90,12 @@ impl Scheduler<'_> {
         }
     }
 
-    /// The request in `slot` has left the queue, so the next of its adapter stands in for it.
+    /// The request in `slot` has left the queue, so the next that could run stands in for it.
     #[inline]
     pub(super) fn unpark_next(&mut self, slot: Slot) {
         if let Some(adapters) = &mut self.adapters {
             adapters.unpark_first(self.sequences[slot].request.adapter, &mut self.waiting);
+            adapters.unpark_for_free_slot(&mut self.waiting);
         }
     }
 
@@ -131,8 +132,8 @@ impl Scheduler<'_> {
         let Some(adapters) = &mut self.adapters else { return };
         let were_full = adapters.slots.are_full();
         adapters.slots.release(self.sequences[slot].request.adapter);
-        if were_full && !adapters.slots.are_full() {
-            adapters.unpark_firsts(&mut self.waiting);
+        if were_full {
+            adapters.unpark_for_free_slot(&mut self.waiting);
         }
     }
 

@@ -1,5 +1,7 @@
 //! The GPU's adapter slots: who holds them, and what must be loaded into them.
 
+use rustc_hash::FxHashMap;
+
 use super::cache::AdapterCache;
 use crate::{Batch, Lora};
 
@@ -14,7 +16,6 @@ struct Loads {
 
 #[derive(Debug)]
 struct Held {
-    adapter: Adapter,
     requests: u32,
     /// What the first of them to run has yet to wait for.
     owed: Loads,
@@ -24,7 +25,7 @@ struct Held {
 pub struct AdapterSlots {
     slots: usize,
     base_takes_slot: bool,
-    held: Vec<Held>,
+    held: FxHashMap<Adapter, Held>,
     gpu: AdapterCache,
     cpu: AdapterCache,
     /// Those of the step being planned.
@@ -37,7 +38,7 @@ impl AdapterSlots {
         Self {
             slots,
             base_takes_slot,
-            held: Vec::new(),
+            held: FxHashMap::default(),
             gpu: AdapterCache::new(slots),
             cpu: AdapterCache::new(slots.max(lora.max_cpu_loras as usize)),
             loads: Loads::default(),
@@ -50,38 +51,35 @@ impl AdapterSlots {
 
     /// Whether a request for `adapter` could start.
     pub fn admit(&self, adapter: Adapter) -> bool {
-        !self.are_full() || !self.needs_one(adapter) || self.find(adapter).is_some()
+        !self.are_full() || !self.needs_one(adapter) || self.held.contains_key(&adapter)
     }
 
     /// Keeps a slot for one more request, which [`AdapterSlots::admit`] has allowed.
     pub fn hold(&mut self, adapter: Adapter) {
-        if let Some(place) = self.find(adapter) {
-            self.held[place].requests += 1;
+        if let Some(held) = self.held.get_mut(&adapter) {
+            held.requests += 1;
         } else if self.needs_one(adapter) {
             debug_assert!(!self.are_full(), "only a request with a slot starts");
             let fetch =
                 |it| Loads { copies: self.gpu.hold(it).into(), reads: self.cpu.hold(it).into() };
-            self.held.push(Held {
-                adapter,
-                requests: 1,
-                owed: adapter.map(fetch).unwrap_or_default(),
-            });
+            let owed = adapter.map(fetch).unwrap_or_default();
+            self.held.insert(adapter, Held { requests: 1, owed });
         }
     }
 
     /// A request that holds a slot starts to run, so its adapter is loaded if it is not yet.
     pub fn load(&mut self, adapter: Adapter) {
-        let Some(place) = self.find(adapter) else { return };
-        let Loads { copies, reads } = std::mem::take(&mut self.held[place].owed);
+        let Some(held) = self.held.get_mut(&adapter) else { return };
+        let Loads { copies, reads } = std::mem::take(&mut held.owed);
         self.loads.copies = self.loads.copies.saturating_add(copies);
         self.loads.reads = self.loads.reads.saturating_add(reads);
     }
 
     pub fn release(&mut self, adapter: Adapter) {
-        let Some(place) = self.find(adapter) else { return };
-        self.held[place].requests -= 1;
-        if self.held[place].requests == 0 {
-            self.held.swap_remove(place);
+        let Some(held) = self.held.get_mut(&adapter) else { return };
+        held.requests -= 1;
+        if held.requests == 0 {
+            self.held.remove(&adapter);
             if let Some(adapter) = adapter {
                 self.gpu.release(adapter);
                 self.cpu.release(adapter);
@@ -97,9 +95,5 @@ impl AdapterSlots {
 
     fn needs_one(&self, adapter: Adapter) -> bool {
         adapter.is_some() || self.base_takes_slot
-    }
-
-    fn find(&self, adapter: Adapter) -> Option<usize> {
-        self.held.iter().position(|it| it.adapter == adapter)
     }
 }
