@@ -1,6 +1,7 @@
 //! From what follows `--gpu` to a checked value.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use servesim_base::{Error, Result};
 use servesim_files::{excerpt, read_versioned};
@@ -9,7 +10,7 @@ use crate::builtin::{Catalog, catalog};
 use crate::load::{is_file, label, plain};
 use crate::{Architecture, Gpu};
 
-const GPUS: Catalog = catalog!("gpus":
+static GPUS: LazyLock<Catalog<Gpu>> = catalog!("gpus":
     "a100", "a100-40gb", "a100-pcie", "a100-pcie-40gb", "a800", "h100", "h100-pcie", "h100-nvl",
     "h800", "h20", "h20-141gb", "h200", "h200-nvl", "gh200", "b200", "b300", "gb200", "gb300",
     "t4", "a10", "a10g", "l4", "l40", "l40s", "rtx-3090", "rtx-4090", "rtx-5090", "rtx-a6000",

@@ -75,6 +75,9 @@ impl Options {
     /// replaces what it sets.
     #[must_use]
     pub fn overridden_by(&self, other: &Self) -> Self {
+        if *other == Self::default() {
+            return self.clone();
+        }
         let mut table = self.to_table();
         let overrides = other.to_table();
         for (option, rivals) in RIVALS {
@@ -82,8 +85,10 @@ impl Options {
                 table.retain(|key, _| !rivals.contains(&key.as_str()));
             }
         }
-        let commanded = Self::from(other.deployment.set_by_serve_args()).to_table();
-        table.retain(|key, _| !commanded.contains_key(key));
+        if other.deployment.serve_args.is_some() {
+            let commanded = Self::from(other.deployment.set_by_serve_args()).to_table();
+            table.retain(|key, _| !commanded.contains_key(key));
+        }
         table.extend(overrides);
         Self::from_checked_table(table)
     }

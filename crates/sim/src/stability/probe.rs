@@ -45,7 +45,8 @@ const SAMPLE: u32 = 32;
 /// How far a verdict is pursued.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
-    /// Only as far as the first probe that lasts long enough and ends with a queue. It may stay unsure.
+    /// Only as far as the first probe that lasts long enough and ends with a queue, or in which a
+    /// cache gives way. It may stay unsure.
     Brief,
     /// Only until it is known whether it is steady. What fails after a surge counts as overloaded.
     SteadyOrNot,
@@ -150,7 +151,8 @@ impl Scenario {
             if let Some(finding) = probe.finding() {
                 return Ok(finding);
             }
-            if depth == Depth::Brief && probe.is_long && probe.lateness >= QUEUED {
+            let has_queued = probe.is_mixed || probe.is_long && probe.lateness >= QUEUED;
+            if depth == Depth::Brief && has_queued {
                 return Ok(Finding::OutOfReach);
             }
             cost = (probe.openings, probe.summary.num_prompts, probe.summary.steps);
