@@ -166,8 +166,11 @@ impl Scenario {
         let [pool] = &mut fleet.pools[..] else { return None };
         let replicas = std::mem::replace(&mut pool.deployment.replicas, SAMPLE);
         // A turn finds its history by luck more often among a few.
-        let is_weighed = pool.router == RouterName::PrefixAware && pool.cache_weight.is_none();
-        if !is_weighed && pool.router != RouterName::Session {
+        let follows_history = match pool.router {
+            RouterName::PrefixAware => pool.cache_weight.is_none(),
+            router => router == RouterName::Session,
+        };
+        if !follows_history {
             (pool.deployment.scheduler.kv.prefix_caching, pool.offload) = (false, None);
         }
         // Old news sends more requests the wrong way in a larger pool.

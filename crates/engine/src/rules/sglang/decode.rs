@@ -14,6 +14,7 @@ impl Sglang {
             return;
         }
         if decodes_fit(sched, 0) {
+            // The fast path has counted a step that it has requests in.
             self.decoded((!sched.has_decodes()).into());
         } else if finishing {
             // The step in flight is about to free memory.

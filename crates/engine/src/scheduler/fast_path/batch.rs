@@ -78,6 +78,14 @@ pub struct Member {
     pub accepted: u32,
 }
 
+impl Member {
+    /// The slots that it fills, with its steps in flight, once its tokens are up to date.
+    #[inline]
+    pub fn slots(&self, shape: &Shape) -> u32 {
+        self.known - 1 + shape.ahead()
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct DecodeBatch {
     pub members: Vec<Member>,

@@ -80,7 +80,7 @@ impl Scheduler<'_> {
         decodes.update_members();
         decodes.members.push(member);
         if let Some(rooms) = &mut decodes.rooms {
-            let slots = member.known - 1 + self.shape.ahead();
+            let slots = member.slots(&self.shape);
             debug_assert!((slots..slots + self.config.kv.block_size).contains(&(member.due - 1)));
             *rooms.count_mut(slots) += 1;
         }
@@ -162,7 +162,7 @@ impl Scheduler<'_> {
         it.last_token = decodes.last_output;
         self.kv.register(&mut it.blocks, &it.request, cached);
         if let Some(rooms) = &mut self.decodes[index].rooms {
-            let slots = member.known - 1 + shape.ahead();
+            let slots = member.slots(&shape);
             *rooms.count_mut(slots) -= 1;
             self.kv.assign(&mut it.blocks, slots);
         } else if !self.kv.slides() {
